@@ -1,0 +1,2 @@
+// A path by which programs import srt.
+module.exports = require('../../index.js')

@@ -1,0 +1,142 @@
+'use strict'
+// This thread's one native host, and the delivery of what it posts.
+
+const { loadNative } = require('./native.js')
+
+/**
+ * @typedef {object} Receiver
+ * @property {(event: any, run: number) => void} onEvent
+ * @property {(question: any, signal: AbortSignal) => Promise<unknown>} onQuestion
+ */
+
+/** @type {Map<number, Receiver>} */
+const receivers = new Map()
+/** @type {Map<number, AbortController>} */
+const openCalls = new Map()
+/** @type {Set<string>} */
+const warned = new Set()
+/** @type {any[]} */
+let undelivered = []
+/** @type {import('./addon').Host | undefined} */
+let host
+
+const MAX_REMEMBERED_WARNINGS = 1000
+
+function getHost() {
+  if (!host) {
+    const { addon, executable, ownFiles } = loadNative()
+    const made = new addon.Host(executable, ownFiles, deliver)
+    process.once('exit', () => made.retire())
+    host = made
+  }
+  return host
+}
+
+/** Hands over all that has been posted. Whoever reads state that events change calls this first. */
+function deliver() {
+  if (!host) return
+  // A listener may come back in here, and must find the letters after its own still in order.
+  undelivered = undelivered.concat(JSON.parse(host.take()))
+  for (let letter = undelivered.shift(); letter; letter = undelivered.shift()) {
+    const { to, run, event, call, question, cancel } = letter
+    if (cancel !== undefined) openCalls.get(cancel)?.abort()
+    else if (question) void answer(call, receivers.get(to), question)
+    else if (event.type === 'warning') warn(event.message)
+    else shield(() => receivers.get(to)?.onEvent(event, run))
+  }
+}
+
+/**
+ * @param {number} call
+ * @param {Receiver | undefined} receiver
+ * @param {unknown} question
+ */
+async function answer(call, receiver, question) {
+  const controller = new AbortController()
+  openCalls.set(call, controller)
+  let reply = '"permission prompt failed"'
+  try {
+    reply = JSON.stringify((await receiver?.onQuestion(question, controller.signal)) ?? false)
+  } catch {
+    // A callback that throws allows nothing.
+  }
+  openCalls.delete(call)
+  host?.answer(call, reply)
+}
+
+/**
+ * What the gate is told of an ask callback's answer: only `true` allows, and a string is the reason for a refusal.
+ * @param {any} given
+ * @returns {boolean | string}
+ */
+function toAnswer(given) {
+  return given === true || (given?.allow === false && typeof given.reason === 'string' && wellFormed(given.reason))
+}
+
+/**
+ * Runs a caller's listener, whose failure must not stop the others or the command.
+ * @param {() => unknown} listener
+ */
+function shield(listener) {
+  /** @param {unknown} error */
+  const report = (error) => warn(`a listener threw: ${error instanceof Error ? error.stack : 'something other than an Error'}`)
+  try {
+    const result = listener()
+    if (result instanceof Promise) result.catch(report)
+  } catch (error) {
+    report(error)
+  }
+}
+
+/** @param {string} message */
+function warn(message) {
+  if (warned.has(message) || warned.size >= MAX_REMEMBERED_WARNINGS) return
+  warned.add(message)
+  process.emitWarning(message, 'CordonWarning')
+}
+
+/** @param {string} text */
+const wellFormed = (text) => Buffer.from(text).toString()
+
+/**
+ * JSON for the addon. A function becomes a marker: the addon needs to know only that it is there.
+ * @param {unknown} value
+ */
+function encode(value) {
+  /** @type {(key: string, item: unknown) => unknown} */
+  const replacer = (key, item) => {
+    if (typeof item === 'function' || (key === 'when' && item !== undefined)) return '[callback]'
+    if (key === 'ruleCallbacks' && typeof item === 'object' && item) return {}
+    // JSON would turn these into a null or an empty object, and a limit or a list would be lost.
+    if ((typeof item === 'number' && !Number.isFinite(item)) || item instanceof Set || item instanceof Map) return String(item)
+    return typeof item === 'string' ? wellFormed(item) : item
+  }
+  try {
+    return JSON.stringify(value, replacer) ?? 'null'
+  } catch (error) {
+    throw failure('ERR_POLICY', `the policy is not plain data: ${/** @type {Error} */ (error).message}`)
+  }
+}
+
+/** Where the host stands, at the moment that it gives a policy. */
+function origin() {
+  return encode({ cwd: process.cwd(), home: homeFolder(), env: { ...process.env } })
+}
+
+function homeFolder() {
+  try {
+    return require('node:path').resolve(process.env.HOME || require('node:os').homedir())
+  } catch {
+    return '/nonexistent'
+  }
+}
+
+/**
+ * @param {string} code
+ * @param {string} message
+ */
+function failure(code, message) {
+  return Object.assign(new Error(message), { code })
+}
+
+module.exports = { deliver, encode, failure, getHost, homeFolder, origin, receivers, shield, toAnswer, warn }

@@ -1,0 +1,167 @@
+'use strict'
+// srt's SandboxManager. It is a plain object, since programs patch it in their tests.
+
+const { deliver, encode, failure, getHost, origin, receivers, toAnswer, warn } = require('./host.js')
+const { loadNative } = require('./native.js')
+const { readConfigOf, writeConfigOf } = require('./srt-paths.js')
+const { SandboxViolationStore, keyOf } = require('./violation-store.js')
+const { unsupported } = require('./unsupported.js')
+
+/** @typedef {import('../index.js').ISandboxManager} Manager */
+/** @typedef {import('../index.js').SandboxRuntimeConfig} Config */
+
+const store = new SandboxViolationStore(deliver)
+/** @type {import('./addon').Manager | undefined} */
+let native
+/** The very object that was given. As in srt, it outlasts `reset`. @type {Config | undefined} */
+let config
+/** @type {import('../index.js').SandboxAskCallback | undefined} */
+let ask
+/** @type {number | null} */
+let listeningTo = null
+
+function getNative() {
+  native ??= new (loadNative().addon.Manager)(getHost())
+  return native
+}
+
+/** @type {import('./host.js').Receiver} */
+const receiver = {
+  onEvent({ stored, commandId, time }) {
+    if (stored) store.addViolation({ ...stored, encodedCommand: keyOf(commandId), timestamp: new Date(time) })
+  },
+  async onQuestion({ host, port }) {
+    return toAnswer(await ask?.({ host, port }))
+  },
+}
+
+/**
+ * Follows any call that may have opened another sandbox.
+ * @param {string[]} warnings
+ */
+function settle(warnings) {
+  const id = getNative().id()
+  if (id !== listeningTo) {
+    deliver()
+    if (listeningTo !== null) receivers.delete(listeningTo)
+    if (id !== null) receivers.set(id, receiver)
+    listeningTo = id
+  }
+  for (const warning of warnings) warn(warning)
+}
+
+/** @type {(...given: Parameters<Manager['wrapWithSandbox']>) => string[]} */
+function wrap(command, binShell, customConfig, abortSignal, options) {
+  abortSignal?.throwIfAborted()
+  if (typeof command !== 'string') throw failure('ERR_POLICY', 'command: expected a string')
+  const { commandId, commandText } = options ?? {}
+  const ticket = encode({
+    commandId: typeof commandId === 'string' ? commandId : undefined,
+    commandText: typeof commandText === 'string' ? commandText.slice(0, 4096) : undefined,
+    custom: customConfig ? [customConfig, process.cwd()] : undefined,
+  })
+  const { argv, warnings } = getNative().wrap(command, binShell, ticket, config ? undefined : origin())
+  settle(warnings)
+  return argv
+}
+
+/** @returns {[port: number, password: string] | null} */
+const hostProxy = () => (native ? JSON.parse(native.hostProxy()) : null)
+
+/** @type {Manager} */
+const SandboxManager = {
+  async initialize(runtimeConfig, sandboxAskCallback, enableLogMonitor) {
+    const isFirst = !getNative().isInitialized()
+    const asks = typeof sandboxAskCallback === 'function'
+    const warnings = getNative().initialize(encode(runtimeConfig), origin(), asks, Boolean(enableLogMonitor))
+    if (isFirst) [config, ask] = [runtimeConfig, sandboxAskCallback]
+    settle(warnings)
+  },
+  updateConfig(newConfig) {
+    const warnings = getNative().update(encode(newConfig), origin())
+    config = newConfig
+    settle(warnings)
+  },
+  async reset() {
+    if (!native) return
+    native.reset()
+    settle([])
+  },
+  cleanupAfterCommand() {},
+
+  isSupportedPlatform() {
+    try {
+      return Boolean(loadNative())
+    } catch {
+      return false
+    }
+  },
+  isSandboxingEnabled: () => config !== undefined,
+  checkDependencies() {
+    try {
+      return JSON.parse(getNative().checkDependencies())
+    } catch (error) {
+      return { errors: [/** @type {Error} */ (error).message], warnings: [] }
+    }
+  },
+  checkDependenciesAsync: async () => SandboxManager.checkDependencies(),
+  waitForNetworkInitialization: async () => native?.isInitialized() ?? false,
+
+  async wrapWithSandbox(command, binShell, customConfig, abortSignal, options) {
+    return loadNative().addon.quote(wrap(command, binShell, customConfig, abortSignal, options))
+  },
+  async wrapWithSandboxArgv(command, binShell, customConfig, abortSignal, _cwd, options) {
+    if (binShell && typeof binShell !== 'string') throw failure('ERR_UNSUPPORTED', 'binShell as an object is for Windows only')
+    return { argv: wrap(command, binShell, customConfig, abortSignal, options), env: process.env }
+  },
+  registerCommandNetworkLists(commandId, lists) {
+    const allowed = lists?.allowedDomains ?? []
+    if (!Array.isArray(allowed) || allowed.some((entry) => typeof entry !== 'string')) {
+      throw failure('ERR_POLICY', 'allowedDomains: expected a list of strings')
+    }
+    getNative().registerList(typeof commandId === 'string' ? commandId : '', allowed)
+  },
+  unregisterCommandNetworkLists(commandId) {
+    if (typeof commandId === 'string') native?.unregisterList(commandId)
+  },
+  askCallbackDenyReason: true,
+
+  getSandboxViolationStore: () => store,
+  annotateStderrWithSandboxFailures(command, stderr) {
+    const lines = store.getViolationsForCommand(command).map((violation) => violation.line)
+    return lines.length === 0 ? stderr : [stderr, '<sandbox_violations>', ...lines, '</sandbox_violations>'].join('\n')
+  },
+
+  getConfig: () => config,
+  getFsReadConfig: () => readConfigOf(config, () => JSON.parse(getNative().fileLists())),
+  getFsWriteConfig: () => writeConfigOf(config),
+  getNetworkRestrictionConfig() {
+    if (!config) return {}
+    const { allowedDomains, deniedDomains } = config.network ?? { allowedDomains: [] }
+    return { allowedHosts: allowedDomains, ...(deniedDomains?.length ? { deniedHosts: deniedDomains } : {}) }
+  },
+  getAllowUnixSockets: () => config?.network?.allowUnixSockets,
+  getAllowLocalBinding: () => config?.network?.allowLocalBinding,
+  getAllowMachLookup: () => config?.network?.allowMachLookup,
+  getIgnoreViolations: () => config?.ignoreViolations,
+  getEnableWeakerNestedSandbox: () => config?.enableWeakerNestedSandbox,
+  getProxyPort: () => (native?.isInitialized() ? (config?.network?.httpProxyPort ?? hostProxy()?.[0]) : undefined),
+  getSocksProxyPort: () => (native?.isInitialized() ? (config?.network?.socksProxyPort ?? hostProxy()?.[0]) : undefined),
+  getProxyAuthToken: () => hostProxy()?.[1],
+  getLinuxHttpSocketPath: () => undefined,
+  getLinuxSocksSocketPath: () => undefined,
+  // Write patterns are enforced, so there is nothing to warn of.
+  getLinuxGlobPatternWarnings: () => [],
+  getMitmCA: () => undefined,
+
+  getSentinelRegistry: unsupported('getSentinelRegistry', "srt's inner objects are not offered"),
+  getAwsPairRegistry: unsupported('getAwsPairRegistry', "srt's inner objects are not offered"),
+  getMaskedFileStore: unsupported('getMaskedFileStore', "srt's inner objects are not offered"),
+  spawnSandboxed: async () => unsupported('spawnSandboxed')(),
+  getWindowsBackend: () => undefined,
+  getWindowsProfileRead: () => undefined,
+  getWindowsProfileReadWarnings: () => [],
+  getWindowsProfileReadRefresh: () => undefined,
+}
+
+module.exports = { SandboxManager }

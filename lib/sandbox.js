@@ -1,0 +1,232 @@
+'use strict'
+// The object that createSandbox returns.
+
+const { spawn } = require('node:child_process')
+const { randomUUID } = require('node:crypto')
+const { EventEmitter } = require('node:events')
+const { fileURLToPath } = require('node:url')
+const { collect } = require('./exec.js')
+const { deliver, encode, failure, getHost, origin, receivers, shield, toAnswer } = require('./host.js')
+const { loadNative } = require('./native.js')
+
+/** @typedef {import('../index.js').Sandbox} Api */
+/** @typedef {import('../index.js').RunOptions} RunOptions */
+/** @typedef {import('../index.js').Exit & { failure?: string }} Exit */
+/** @typedef {import('node:child_process').ChildProcess & { commandId: string, exited: Promise<Exit> }} Child */
+/** @typedef {{ hasStarted: boolean, end: (exit: Exit) => void, onViolation?: (violation: import('../index.js').Violation) => void }} Run */
+
+const DEFAULT_GRACE_MS = 5000
+const LONGEST_TIMER_MS = 2 ** 31 - 1
+const RUN_KEYS = ['commandId', 'cwd', 'env', 'limits', 'policy']
+const EXEC_KEYS = [...RUN_KEYS, 'input', 'signal', 'onOutput', 'keepBytes']
+
+/** @implements {Api} */
+class Sandbox extends EventEmitter {
+  #native
+  /** The commands started here whose end is awaited. @type {Map<number, Run>} */
+  #runs = new Map()
+  /** @type {Promise<void> | undefined} */
+  #closing
+
+  /**
+   * @param {import('../index.js').Policy[]} layers
+   * @param {import('../index.js').Callbacks} callbacks
+   */
+  constructor(layers, { ask }) {
+    super()
+    if (ask !== undefined && typeof ask !== 'function') throw failure('ERR_POLICY', 'ask: expected a function')
+    this.#native = new (loadNative().addon.Sandbox)(getHost(), encode(layers), origin(), ask !== undefined)
+    /** @type {Api['enforcement']} */
+    this.enforcement = Object.freeze(JSON.parse(this.#native.enforcement))
+    receivers.set(this.#native.id, {
+      onEvent: (event, run) => this.#receive(event, run),
+      onQuestion: async ({ host, port, commandId }, signal) => toAnswer(await ask?.({ host, port, commandId, signal })),
+    })
+  }
+
+  /** @type {Api['exec']} */
+  async exec(command, options = {}) {
+    refuseUnknown(options, EXEC_KEYS)
+    options.signal?.throwIfAborted()
+    const argv = typeof command === 'string' ? this.#inShell(command) : command
+    return collect(() => this.#start(argv, options, { stdio: [options.input === undefined ? 'ignore' : 'pipe', 'pipe', 'pipe'] }).child, options)
+  }
+
+  /** @type {Api['spawn']} */
+  spawn(file, args = [], options = {}) {
+    if (!Array.isArray(args)) return this.spawn(file, [], args)
+    const { commandId, cwd, env, limits, policy, shell, uid, gid, argv0, ...forNode } = options
+    for (const [name, value] of Object.entries({ uid, gid, argv0 })) {
+      if (value !== undefined) throw failure('ERR_POLICY', `${name}: not an option here${name === 'argv0' ? '' : '; use runAs in the policy'}`)
+    }
+    const argv = shell ? this.#inShell([file, ...args].join(' '), shell === true ? undefined : shell) : [file, ...args]
+    return this.#start(argv, { commandId, cwd, env, limits, policy }, forNode).child
+  }
+
+  /** @type {Api['wrap']} */
+  wrap(command, options = {}) {
+    refuseUnknown(options, RUN_KEYS)
+    return loadNative().addon.quote(this.#launcher(this.#inShell(command), options).argv)
+  }
+
+  /** @type {Api['wrapArgv']} */
+  wrapArgv(argv, options = {}) {
+    refuseUnknown(options, RUN_KEYS)
+    const { argv: [command, ...args], ticket } = this.#launcher(argv, options)
+    const passing = this.#native.inheritable(ticket, Object.keys(process.env))
+    return { command, args, env: Object.fromEntries(passing.map((name) => [name, process.env[name] ?? ''])) }
+  }
+
+  /** @type {Api['shell']} */
+  async shell(options = {}) {
+    refuseUnknown(options, RUN_KEYS)
+    const { Shell } = require('./shell.js')
+    const limits = { ...JSON.parse(this.#native.policy()).limits, ...options.policy?.limits, ...options.limits }
+    return Shell.open(limits, (argv, env, stdio, onViolation) => {
+      // These two count for each run, so the shell applies them.
+      const own = { ...options, env: { ...env, ...options.env }, limits: { ...options.limits, timeoutMs: null, maxOutputBytes: null } }
+      this.#native.launcher(encode({ layers: [{ limits }] }))
+      const { child, run } = this.#start([this.#native.findShell('bash'), ...argv], own, { stdio, detached: true }, onViolation)
+      return { child, forgetViolations: () => this.#native.forgetViolations(run), interrupt: (signal) => this.#native.interrupt(run, signal) }
+    })
+  }
+
+  /** @type {Api['commands']} */
+  commands() {
+    return JSON.parse(this.#native.commands())
+  }
+
+  /** @type {Api['expose']} */
+  async expose(inner) {
+    if (!Number.isInteger(inner) || inner < 1 || inner > 65535) throw failure('ERR_POLICY', 'port: expected a number from 1 to 65535')
+    const port = await this.#native.expose(inner)
+    /** @type {Promise<void> | undefined} */
+    let closing
+    return { port, close: () => (closing ??= this.#native.unexpose(port)) }
+  }
+
+  /** @type {Api['update']} */
+  update(layer) {
+    const id = this.#native.addLayer(encode(layer))
+    return () => this.#native.removeLayer(id)
+  }
+
+  /** @type {Api['readFile']} */
+  async readFile(path) {
+    return this.#native.readFile(path)
+  }
+
+  /** @type {Api['writeFile']} */
+  async writeFile(path, data) {
+    await this.#native.writeFile(path, typeof data === 'string' ? Buffer.from(data) : data)
+  }
+
+  /** @type {Api['check']} */
+  check(access) {
+    return JSON.parse(this.#native.check(encode(access)))
+  }
+
+  /** @type {Api['close']} */
+  async close({ graceMs = DEFAULT_GRACE_MS } = {}) {
+    if (!(graceMs >= 0)) throw failure('ERR_POLICY', 'graceMs: expected a number, 0 or above')
+    this.#closing ??= this.#native.close(Math.min(graceMs, LONGEST_TIMER_MS)).then(() => {
+      deliver()
+      receivers.delete(this.#native.id)
+    })
+    return this.#closing
+  }
+
+  [Symbol.asyncDispose ?? Symbol.for('nodejs.asyncDispose')]() {
+    return this.close()
+  }
+
+  /**
+   * @param {string} text
+   * @param {string} [shell]
+   */
+  #inShell(text, shell) {
+    return [this.#native.findShell(shell), '-c', text]
+  }
+
+  /**
+   * @param {readonly string[]} argv
+   * @param {Omit<RunOptions, 'cwd'> & { cwd?: string | URL }} options
+   */
+  #launcher(argv, { commandId = randomUUID(), cwd, env = {}, limits, policy }) {
+    if (!Array.isArray(argv) || argv.length === 0 || argv.some((word) => typeof word !== 'string' || word.includes('\0'))) {
+      throw failure('ERR_POLICY', 'command: expected text, or a list of strings, with no NUL character')
+    }
+    const variables = Object.entries(env).flatMap(([name, value]) => (value === undefined ? [] : [[name, String(value)]]))
+    const ticket = encode({
+      commandId,
+      cwd: cwd instanceof URL ? fileURLToPath(cwd) : cwd,
+      env: Object.fromEntries(variables),
+      layers: [policy, limits === undefined ? undefined : { limits }].filter((layer) => layer !== undefined),
+    })
+    const launcher = this.#native.launcher(ticket)
+    return { argv: [...launcher.argv, ...argv], run: launcher.run, commandId, ticket }
+  }
+
+  /**
+   * The command's own variables and folder travel in the ticket, so that they cannot steer the launcher.
+   * @param {readonly string[]} argv
+   * @param {Omit<RunOptions, 'cwd'> & { cwd?: string | URL }} options
+   * @param {import('node:child_process').SpawnOptions} forNode
+   * @param {Run['onViolation']} [onViolation]
+   * @returns {{ child: Child, run: number }}
+   */
+  #start(argv, options, forNode, onViolation) {
+    const { argv: [launcher, ...args], run, commandId } = this.#launcher(argv, { ...options, cwd: options.cwd ?? '.' })
+    const child = spawn(launcher, args, forNode)
+    /** @type {Promise<Exit>} */
+    const exited = new Promise((end) => this.#runs.set(run, { hasStarted: false, end, onViolation }))
+    /** @type {(exitCode: number | null, signal: NodeJS.Signals | null, failure?: string) => void} */
+    const onGone = (exitCode, signal, failure) => {
+      deliver()
+      const waiting = this.#runs.get(run)
+      if (!waiting) return
+      if (waiting.hasStarted || this.#native.kill(run)) {
+        // The launcher was killed and the tree is still dying. Node must stay to hear of its end.
+        const stay = setInterval(deliver, 1000)
+        return void exited.then(() => clearInterval(stay))
+      }
+      this.#runs.delete(run)
+      waiting.end({ commandId, exitCode, signal, limit: null, violations: [], usage: { wallMs: 0, cpuMs: 0, peakMemoryMB: 0 }, failure })
+    }
+    child.once('exit', (code, signal) => onGone(code, signal, signal ? undefined : 'the launcher did not reach this process'))
+    if (child.pid === undefined) child.once('error', (error) => onGone(null, null, error.message))
+    return { child: Object.assign(child, { commandId, exited }), run }
+  }
+
+  /**
+   * @param {any} record
+   * @param {number} run
+   */
+  #receive({ type, time, stored: _, ...event }, run) {
+    const waiting = this.#runs.get(run)
+    if (type === 'start' && waiting) waiting.hasStarted = true
+    if (type === 'violation') {
+      event.time = new Date(time)
+      waiting?.onViolation?.(event)
+    }
+    if (type === 'exit') {
+      const { sandbox, ...exit } = event
+      for (const violation of exit.violations) Object.assign(violation, { time: new Date(violation.time) }, sandbox === undefined ? {} : { sandbox })
+      this.#runs.delete(run)
+      waiting?.end(exit)
+    }
+    for (const listener of this.rawListeners(type)) shield(() => listener.call(this, event))
+  }
+}
+
+/**
+ * A misspelt `limits` must not run the command without them.
+ * @param {object} options
+ * @param {string[]} known
+ */
+function refuseUnknown(options, known) {
+  const unknown = Object.keys(options).find((key) => !known.includes(key))
+  if (unknown) throw failure('ERR_POLICY', `${unknown}: unknown option; expected one of ${known.join(', ')}`)
+}
+
+module.exports = { Sandbox }

@@ -1,0 +1,80 @@
+'use strict'
+// srt's descriptions of the file rules, and its small path helpers. Nothing here decides what a command may do.
+
+const { readFileSync, realpathSync } = require('node:fs')
+const { join, resolve } = require('node:path')
+const { homeFolder } = require('./host.js')
+
+/** @typedef {import('../index.js').SandboxRuntimeConfig} Config */
+/** @typedef {import('../index.js').FilesystemPathEntry} Entry */
+
+const ALWAYS_WRITABLE = ['/dev/stdout', '/dev/stderr', '/dev/null', '/dev/tty', '/dev/dtracehelper', '/dev/autofs_nowait', '/tmp/claude', '/private/tmp/claude']
+const LOG_FOLDERS = ['.npm/_logs', '.claude/debug']
+
+/** @param {readonly Entry[] | undefined} entries */
+const spelt = (entries) => (entries ?? []).flatMap((entry) => (typeof entry === 'string' ? entry.replace(/\/\*\*$/, '') || '/' : []))
+
+/**
+ * The lists of entries in the object form, for those that have any.
+ * @param {Record<string, readonly Entry[] | undefined>} lists
+ */
+function literalLists(lists) {
+  const named = Object.entries(lists).map(([name, entries]) => /** @type {const} */ ([name, (entries ?? []).flatMap((entry) => (typeof entry === 'string' ? [] : entry.path))]))
+  return Object.fromEntries(named.filter(([, paths]) => paths.length > 0))
+}
+
+/** @type {typeof import('../index.js').getDefaultWritePaths} */
+function getDefaultWritePaths(readRules) {
+  const home = homeFolder()
+  /** @type {(entries: readonly Entry[] | undefined, folder: string) => number} */
+  const deepest = (entries, folder) => {
+    const paths = (entries ?? []).map((entry) => resolve((typeof entry === 'string' ? spelt([entry])[0] : entry.path).replace(/^~(?=\/|$)/, () => home)))
+    return Math.max(0, ...paths.filter((path) => `${folder}/`.startsWith(join(path, '/'))).map((path) => path.length))
+  }
+  const logs = LOG_FOLDERS.map((folder) => join(home, folder))
+  return [...ALWAYS_WRITABLE, ...logs.filter((folder) => deepest(readRules?.allowRead, folder) >= deepest(readRules?.denyRead, folder))]
+}
+
+/**
+ * @param {Config | undefined} config
+ * @param {() => { denyRead: string[], allowRead: string[] }} expand
+ * @returns {import('../index.js').FsReadRestrictionConfig}
+ */
+function readConfigOf(config, expand) {
+  if (!config || config.filesystem?.disabled) return { denyOnly: [], allowWithinDeny: [] }
+  const { denyRead, allowRead } = expand()
+  const literals = literalLists({ literalDenyOnly: config.filesystem?.denyRead, literalAllowWithinDeny: config.filesystem?.allowRead })
+  return { denyOnly: denyRead, allowWithinDeny: allowRead, unlistableDenyDirs: [], ...literals }
+}
+
+/**
+ * @param {Config | undefined} config
+ * @returns {import('../index.js').FsWriteRestrictionConfig}
+ */
+function writeConfigOf(config) {
+  const files = config?.filesystem
+  if (files?.disabled) return { allowOnly: ['/'], denyWithinAllow: [] }
+  return {
+    allowOnly: [...getDefaultWritePaths(files), ...spelt(files?.allowWrite)],
+    denyWithinAllow: spelt(files?.denyWrite),
+    ...literalLists({ literalAllowOnly: files?.allowWrite, literalDenyWithinAllow: files?.denyWrite }),
+    ...(files?.default === 'allow' && files.disabled !== false ? { allowOnly: ['/'], allowByDefault: true } : {}),
+  }
+}
+
+/** @type {typeof import('../index.js').writeRootsOf} */
+const writeRootsOf = ({ allowOnly, literalAllowOnly }) => [allowOnly ?? [], literalAllowOnly ?? []].flat()
+
+/** @param {string} path */
+const realPathOf = (path) => realpathSync.native(resolve(path))
+
+function getWslVersion() {
+  try {
+    const kernel = readFileSync('/proc/version', 'utf8')
+    return /WSL(\d+)/i.exec(kernel)?.[1] ?? (/microsoft/i.test(kernel) ? '1' : undefined)
+  } catch {
+    return undefined
+  }
+}
+
+module.exports = { getDefaultWritePaths, getWslVersion, readConfigOf, realPathOf, writeConfigOf, writeRootsOf }

@@ -1,0 +1,154 @@
+//! Assembles a seccomp program from a list of rules. The first rule that matches a call decides it.
+//!
+//! Written here because seccompiler has neither the notify action nor a guard against the x32 call table.
+
+use std::collections::BTreeMap;
+
+use libc::{BPF_ABS, BPF_ALU, BPF_AND, BPF_JA, BPF_JEQ, BPF_JGT, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, sock_filter};
+use syscalls::Sysno;
+
+#[cfg(target_arch = "x86_64")]
+const ARCHITECTURE: u32 = 0xc000_003e;
+#[cfg(target_arch = "aarch64")]
+const ARCHITECTURE: u32 = 0xc000_00b7;
+
+/// `file_setattr`, the newest call that has been weighed. Later ones, and the whole x32 table, do not exist.
+const LAST_KNOWN_CALL: u32 = 469;
+
+/// Offsets in `seccomp_data`.
+const NUMBER: u32 = 0;
+const ARCH: u32 = 4;
+const ARGUMENTS: u32 = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Action {
+    Allow,
+    /// With 0, the call seems to succeed and does nothing.
+    Fail(i32),
+    Notify,
+}
+
+/// Compares 32 bits of an argument, after a mask.
+#[derive(Clone, Copy, Debug)]
+pub struct Test {
+    offset: u32,
+    mask: u32,
+    value: u32,
+    equal: bool,
+}
+
+/// An argument by its position. Tests look at its lower half, as the kernel does for an `int`.
+#[derive(Clone, Copy)]
+pub struct Argument(pub u32);
+
+#[derive(Default)]
+pub struct Rules(BTreeMap<u32, Vec<(Vec<Test>, Action)>>);
+
+impl Argument {
+    pub fn is(self, value: i32) -> Test {
+        self.masked_is(-1, value)
+    }
+
+    pub fn is_not(self, value: i32) -> Test {
+        self.is(value).negated()
+    }
+
+    pub fn has_any(self, bits: i32) -> Test {
+        self.masked_is(bits, 0).negated()
+    }
+
+    pub fn masked_is(self, mask: i32, value: i32) -> Test {
+        Test { offset: ARGUMENTS + 8 * self.0, mask: mask as u32, value: value as u32, equal: true }
+    }
+
+    /// A pointer takes both halves.
+    pub fn is_null(self) -> [Test; 2] {
+        let lower = self.is(0);
+        [lower, Test { offset: lower.offset + 4, ..lower }]
+    }
+}
+
+impl Test {
+    pub fn negated(self) -> Self {
+        Self { equal: !self.equal, ..self }
+    }
+}
+
+impl Rules {
+    pub fn add(&mut self, call: Sysno, tests: &[Test], action: Action) {
+        self.0.entry(call.id().unsigned_abs()).or_default().push((tests.to_vec(), action));
+    }
+
+    pub fn add_all(&mut self, calls: &[Sysno], action: Action) {
+        calls.iter().for_each(|call| self.add(*call, &[], action));
+    }
+
+    pub fn assemble(&self) -> Vec<sock_filter> {
+        let missing = verdict(Action::Fail(libc::ENOSYS));
+        let mut program = vec![load(ARCH), jump(BPF_JEQ, ARCHITECTURE, 1, 0), missing];
+        program.extend([load(NUMBER), jump(BPF_JGT, LAST_KNOWN_CALL, 0, 1), missing]);
+        program.extend(search(&self.0.iter().map(|(call, rules)| (*call, decide(rules))).collect::<Vec<_>>()));
+        program
+    }
+}
+
+pub fn allow_all() -> [sock_filter; 1] {
+    [verdict(Action::Allow)]
+}
+
+/// A binary search, because the kernel runs the program for every call number when it is installed.
+fn search(calls: &[(u32, Vec<sock_filter>)]) -> Vec<sock_filter> {
+    match calls {
+        [] => allow_all().into(),
+        [(call, body)] => [&[jump(BPF_JEQ, *call, 1, 0), verdict(Action::Allow)], &body[..]].concat(),
+        _ => {
+            let (lower, upper) = calls.split_at(calls.len() / 2);
+            let (last_lower, lower) = (lower[lower.len() - 1].0, search(lower));
+            let head = [jump(BPF_JGT, last_lower, 0, 1), statement(BPF_JMP | BPF_JA, lower.len() as u32)];
+            [&head[..], &lower, &search(upper)].concat()
+        }
+    }
+}
+
+fn decide(rules: &[(Vec<Test>, Action)]) -> Vec<sock_filter> {
+    let mut body = Vec::new();
+    for (tests, action) in rules {
+        for (index, test) in tests.iter().enumerate() {
+            // Past the tests that remain, three instructions each, and past the verdict.
+            let next_rule = (3 * (tests.len() - 1 - index) + 1) as u8;
+            let (if_equal, otherwise) = if test.equal { (0, next_rule) } else { (next_rule, 0) };
+            body.extend([
+                load(test.offset),
+                statement(BPF_ALU | BPF_AND | BPF_K, test.mask),
+                jump(BPF_JEQ, test.value, if_equal, otherwise),
+            ]);
+        }
+        body.push(verdict(*action));
+        if tests.is_empty() {
+            return body;
+        }
+    }
+    body.push(verdict(Action::Allow));
+    body
+}
+
+fn verdict(action: Action) -> sock_filter {
+    let value = match action {
+        Action::Allow => libc::SECCOMP_RET_ALLOW,
+        Action::Fail(error) => libc::SECCOMP_RET_ERRNO | error.unsigned_abs(),
+        Action::Notify => libc::SECCOMP_RET_USER_NOTIF,
+    };
+    statement(BPF_RET | BPF_K, value)
+}
+
+fn load(offset: u32) -> sock_filter {
+    statement(BPF_LD | BPF_W | BPF_ABS, offset)
+}
+
+fn statement(code: u32, k: u32) -> sock_filter {
+    sock_filter { code: code as u16, jt: 0, jf: 0, k }
+}
+
+fn jump(comparison: u32, k: u32, jt: u8, jf: u8) -> sock_filter {
+    sock_filter { jt, jf, ..statement(BPF_JMP | comparison | BPF_K, k) }
+}

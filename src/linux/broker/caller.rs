@@ -1,0 +1,86 @@
+//! Reads from the thread whose call is being served.
+
+use std::ffi::OsString;
+use std::io::IoSliceMut;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStringExt;
+
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+
+use super::{Outcome, errno};
+use crate::linux::processes::{field_of, read_small};
+
+const PATH_MAX: usize = 4096;
+const PAGE: usize = 4096;
+/// Most paths end within this.
+const FIRST_READ: usize = 256;
+
+pub struct Caller {
+    pub thread: u32,
+}
+
+impl Caller {
+    pub fn new(thread: u32) -> Self {
+        Self { thread }
+    }
+
+    pub fn bytes(&self, address: u64, length: usize) -> Outcome<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        let remote = [RemoteIoVec { base: address as usize, len: length }];
+        match process_vm_readv(
+            nix::unistd::Pid::from_raw(self.thread as i32),
+            &mut [IoSliceMut::new(&mut bytes)],
+            &remote,
+        ) {
+            Ok(read) if read == length => Ok(bytes),
+            Ok(_) | Err(nix::Error::EFAULT) => Err(Errno::FAULT),
+            // Some containers refuse the call and still allow the file.
+            Err(_) => {
+                let memory = std::fs::File::open(format!("/proc/{}/mem", self.thread)).map_err(errno)?;
+                std::os::unix::fs::FileExt::read_exact_at(&memory, &mut bytes, address)
+                    .map(|()| bytes)
+                    .map_err(|_| Errno::FAULT)
+            }
+        }
+    }
+
+    pub fn words<const N: usize>(&self, address: u64) -> Outcome<[u64; N]> {
+        let bytes = self.bytes(address, 8 * N)?;
+        let mut words = bytes.as_chunks().0.iter().copied().map(u64::from_ne_bytes);
+        Ok(std::array::from_fn(|_| words.next().unwrap_or_default()))
+    }
+
+    /// A C string. No read crosses a page, since the next one may not be mapped.
+    pub fn text(&self, address: u64) -> Outcome<OsString> {
+        let mut text = Vec::new();
+        while text.len() < PATH_MAX {
+            let at = address.checked_add(text.len() as u64).ok_or(Errno::FAULT)?;
+            let wanted = if text.is_empty() { FIRST_READ } else { PATH_MAX - text.len() };
+            let part = self.bytes(at, wanted.min(PAGE - at as usize % PAGE))?;
+            match part.iter().position(|&byte| byte == 0) {
+                Some(end) => return Ok(OsString::from_vec([&text, &part[..end]].concat())),
+                None => text.extend(part),
+            }
+        }
+        Err(Errno::NAMETOOLONG)
+    }
+
+    pub fn status(&self, name: &str, radix: u32) -> Outcome<u32> {
+        let status = read_small(&format!("/proc/{}/status", self.thread)).map_err(errno)?;
+        field_of(&status, name, radix).and_then(|value| value.try_into().ok()).ok_or(Errno::SRCH)
+    }
+
+    pub fn process(&self) -> Outcome<u32> {
+        self.status("Tgid", 10)
+    }
+
+    /// The very same open file, not a new opening of it.
+    pub fn take_descriptor(&self, number: i32) -> Outcome<OwnedFd> {
+        let open = |id: u32, flags| pidfd_open(Pid::from_raw(id as i32).ok_or(Errno::SRCH)?, flags);
+        let for_thread = PidfdFlags::from_bits_retain(libc::O_EXCL.unsigned_abs());
+        let process = open(self.thread, for_thread).or_else(|_| open(self.process()?, PidfdFlags::empty()))?;
+        pidfd_getfd(process, number, PidfdGetfdFlags::empty())
+    }
+}

@@ -1,0 +1,242 @@
+//! File calls: each is judged on the real path of what was resolved, then made on those same descriptors.
+
+use std::fs::File;
+use std::path::Path;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use rustix::fs::{self, AtFlags, CWD, FileType, Gid, Mode, OFlags, RenameFlags, Uid};
+use rustix::io::Errno;
+
+use super::caller::Caller;
+use super::calls::{At, Change, FileCall, NewEntry, Subject};
+use super::moves::{self, Turn};
+use super::open::Inherited;
+use super::resolve::{Object, Place, Resolver};
+use super::{Outcome, Reply, own_path};
+use crate::linux::strategy::{FileDuty, Strategy};
+use crate::plan::Plan;
+use crate::policy::files::{Access, Denial, FileRules};
+use crate::policy::paths::PathRule;
+use crate::wire::{Link, Report};
+
+/// Reading a caller's umask is slow, so it is kept for a burst of calls. Any `umask` call ends the burst.
+const UMASK_LIFETIME: Duration = Duration::from_millis(2);
+
+pub struct Files {
+    pub rules: FileRules,
+    pub resolver: Resolver,
+    pub duty: FileDuty,
+    /// Whether the mounts hold every rule, and the broker only watches.
+    pub only_reports: bool,
+    /// Whether the command has added a Landlock layer.
+    pub has_stood_aside: bool,
+    pub reports_reads: bool,
+    pub inherited: Inherited,
+    pub devices: Vec<String>,
+    move_lock: Option<Rc<File>>,
+    umask_of: Option<(u32, Instant)>,
+}
+
+impl Files {
+    pub fn new(plan: Plan, strategy: &Strategy, inherited: Inherited, move_lock: Option<File>) -> Outcome<Self> {
+        let shared_memory = (!strategy.has_namespaces).then(|| plan.temp().to_owned());
+        let mut rules = plan.files.rules;
+        if strategy.has_namespaces {
+            rules
+                .allow_write
+                .extend(["/dev/shm", "/dev/pts"].map(|folder| PathRule::literal(folder, "the command's own /dev")));
+        } else {
+            rules
+                .secrets
+                .extend(plan.files.masked.iter().map(|(path, _)| PathRule::literal(path, "credentials.files")));
+        }
+        Ok(Self {
+            rules,
+            resolver: Resolver::new(shared_memory)?,
+            duty: strategy.files,
+            only_reports: strategy.files == FileDuty::None,
+            has_stood_aside: false,
+            reports_reads: plan.linux.report_reads,
+            inherited,
+            devices: plan.devices,
+            move_lock: move_lock.map(Rc::new),
+            umask_of: None,
+        })
+    }
+
+    pub fn carry_out(&mut self, caller: &Caller, call: FileCall, host: &Link) -> Outcome {
+        let is_move = matches!(call, FileCall::Rename { .. } | FileCall::Link { .. });
+        let _turn = self.move_lock.clone().map(|lock| Turn::take(lock, is_move)).transpose()?;
+        match call {
+            FileCall::Open(open) => self.open(caller, &open, host),
+            FileCall::Create(at, entry) => self.create(caller, &at, &entry, host),
+            FileCall::Link { from, to } => self.link(caller, &from, &to, host),
+            FileCall::Rename { from, to, flags } => self.rename(caller, &from, &to, flags, host),
+            FileCall::Remove { at, is_folder } => self.remove(caller, &at, is_folder, host),
+            FileCall::Change(subject, change) => self.change(caller, &subject, change, host),
+            FileCall::Execute(at) => self.execute(caller, at, host),
+            FileCall::SetUmask => {
+                self.umask_of = None;
+                Ok(Reply::Pass)
+            }
+        }
+    }
+
+    /// Reports a refusal, and gives the error that a read-only or a closed file would.
+    pub fn refuse(&self, access: Access, path: &Path, denial: Denial, host: &Link) -> Errno {
+        let error = if denial == Denial::Unlisted(Access::Write) { Errno::ROFS } else { Errno::ACCESS };
+        if access == Access::Write || self.reports_reads {
+            let _ = host.send(&Report::File { access, path: path.into(), denial }, &[]);
+        }
+        error
+    }
+
+    /// Whether a new name may appear at `place`. That something is there already is not a refusal: `mkdir -p` asks.
+    pub fn permit_creation(&self, place: &Place, host: &Link) -> Outcome<()> {
+        self.rules.check_write(&place.path).map_err(|denial| match place.kind() {
+            Ok(_) => Errno::EXIST,
+            Err(Errno::NOENT) => self.refuse(Access::Write, &place.path, denial, host),
+            Err(error) => error,
+        })
+    }
+
+    /// Whether the name at `place` may go. That nothing is there is not a refusal: `rm -f` asks.
+    fn permit_removal(&self, place: &Place, host: &Link) -> Outcome<()> {
+        let verdict = self.rules.check_write(&place.path).and_then(|()| moves::check_root(&self.rules, &place.path));
+        verdict.map_err(|denial| {
+            place.kind().err().unwrap_or_else(|| self.refuse(Access::Write, &place.path, denial, host))
+        })
+    }
+
+    /// What has no path, or has lost it, is the command's to change unless a rule named it.
+    pub fn check_object(&self, access: Access, object: &Object) -> Result<(), Denial> {
+        match object.last_path().map(|path| self.rules.check(access, path)) {
+            Some(Err(Denial::Unlisted(_))) if object.status.st_nlink == 0 => Ok(()),
+            verdict => verdict.unwrap_or(Ok(())),
+        }
+    }
+
+    /// Makes the broker's umask the caller's.
+    pub fn adopt_umask(&mut self, caller: &Caller) -> Outcome<()> {
+        if !self.umask_of.is_some_and(|(thread, read)| thread == caller.thread && read.elapsed() < UMASK_LIFETIME) {
+            rustix::process::umask(Mode::from_raw_mode(caller.status("Umask", 8)?));
+            self.umask_of = Some((caller.thread, Instant::now()));
+        }
+        Ok(())
+    }
+
+    /// Makes a call that has been allowed, unless the kernel is to.
+    fn make(&self, call: impl FnOnce() -> Outcome<()>) -> Outcome {
+        if self.only_reports { Ok(Reply::Pass) } else { call().map(|()| Reply::Done) }
+    }
+
+    fn create(&mut self, caller: &Caller, at: &At, entry: &NewEntry, host: &Link) -> Outcome {
+        let place = self.resolver.walk(caller).place(at)?;
+        self.permit_creation(&place, host)?;
+        if matches!(entry, NewEntry::Symlink { .. }) {
+            let verdict = moves::check_arrival(&self.rules, &place.path, place.path.parent());
+            verdict.map_err(|denial| {
+                place.kind().map_or_else(|_| self.refuse(Access::Write, &place.path, denial, host), |_| Errno::EXIST)
+            })?;
+        } else {
+            self.adopt_umask(caller)?;
+        }
+        let Place { folder, name, .. } = &place;
+        self.make(|| match entry {
+            NewEntry::Folder { mode } => fs::mkdirat(folder, name, Mode::from_raw_mode(*mode)),
+            NewEntry::Symlink { target } => fs::symlinkat(target, folder, name),
+            NewEntry::Node { mode, device } => {
+                let kind =
+                    if mode & libc::S_IFMT == 0 { FileType::RegularFile } else { FileType::from_raw_mode(*mode) };
+                fs::mknodat(folder, name, kind, Mode::from_raw_mode(*mode), *device)
+            }
+        })
+    }
+
+    fn link(&self, caller: &Caller, from: &Subject, to: &At, host: &Link) -> Outcome {
+        let source = self.resolver.walk(caller).subject(from)?;
+        let place = self.resolver.walk(caller).place(to)?;
+        self.permit_creation(&place, host)?;
+        // A second name would be a way to write the first. Tools answer this error by copying, as between mounts.
+        self.check_object(Access::Write, &source).map_err(|_| Errno::XDEV)?;
+        if source.kind() == FileType::Symlink {
+            moves::check_arrival(&self.rules, &place.path, place.path.parent())
+                .map_err(|denial| self.refuse(Access::Write, &place.path, denial, host))?;
+        }
+        self.make(|| fs::linkat(CWD, own_path(&source.handle), &place.folder, &place.name, AtFlags::SYMLINK_FOLLOW))
+    }
+
+    fn rename(&self, caller: &Caller, from: &At, to: &At, flags: RenameFlags, host: &Link) -> Outcome {
+        let (from, to) = (self.resolver.walk(caller).place(from)?, self.resolver.walk(caller).place(to)?);
+        from.kind()?;
+        self.permit_removal(&from, host)?;
+        self.rules.check_write(&to.path).map_err(|denial| self.refuse(Access::Write, &to.path, denial, host))?;
+        let directions = [(&from, &to), (&to, &from)];
+        for (source, target) in directions.into_iter().take(1 + usize::from(flags.contains(RenameFlags::EXCHANGE))) {
+            match moves::check_move(&self.rules, source, target)? {
+                moves::Verdict::Allowed => {}
+                moves::Verdict::CopyInstead => return Err(Errno::XDEV),
+                moves::Verdict::Refused(path, denial) => return Err(self.refuse(Access::Write, &path, denial, host)),
+            }
+        }
+        self.make(|| fs::renameat_with(&from.folder, &from.name, &to.folder, &to.name, flags))
+    }
+
+    fn remove(&self, caller: &Caller, at: &At, is_folder: bool, host: &Link) -> Outcome {
+        let place = self.resolver.walk(caller).place(at)?;
+        self.permit_removal(&place, host)?;
+        self.make(|| {
+            fs::unlinkat(&place.folder, &place.name, if is_folder { AtFlags::REMOVEDIR } else { AtFlags::empty() })
+        })
+    }
+
+    fn change(&self, caller: &Caller, subject: &Subject, change: Change, host: &Link) -> Outcome {
+        let object = self.resolver.walk(caller).subject(subject)?;
+        let is_callers_gift =
+            matches!(change, Change::Length(_) | Change::Times(_)) && self.inherited.may_write(&object);
+        if let Some(denial) = self.check_object(Access::Write, &object).err().filter(|_| !is_callers_gift) {
+            return Err(self.refuse(Access::Write, object.last_path().unwrap_or(Path::new("")), denial, host));
+        }
+        let path = own_path(&object.handle);
+        self.make(|| match change {
+            Change::Length(length) => match object.kind() {
+                FileType::Directory => Err(Errno::ISDIR),
+                FileType::RegularFile if length >= 0 => fs::ftruncate(
+                    fs::open(path, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?,
+                    length.unsigned_abs(),
+                ),
+                _ => Err(Errno::INVAL),
+            },
+            Change::Mode(_) if object.kind() == FileType::Symlink => Err(Errno::OPNOTSUPP),
+            Change::Mode(mode) => fs::chmod(path, Mode::from_raw_mode(mode)),
+            Change::Owner(user, group) => {
+                let given = |id: u32| Some(id).filter(|id| *id != u32::MAX);
+                fs::chownat(
+                    &object.handle,
+                    "",
+                    given(user).map(Uid::from_raw),
+                    given(group).map(Gid::from_raw),
+                    AtFlags::EMPTY_PATH,
+                )
+            }
+            Change::Times(times) => fs::utimensat(CWD, path, &times, AtFlags::empty()),
+            Change::SetAttribute { name, value, flags } => fs::setxattr(path, name, &value, flags),
+            Change::RemoveAttribute(name) => fs::removexattr(path, name),
+        })
+    }
+
+    /// Only the kernel can run a program, so this check can be raced. Landlock stands behind it where it can.
+    fn execute(&self, caller: &Caller, at: Option<At>, host: &Link) -> Outcome {
+        let at = at.filter(|_| self.duty == FileDuty::Everything);
+        let subject = at.map(|at| {
+            if at.path.is_empty() { Subject::Descriptor(at.folder) } else { Subject::Path { at, follow: true } }
+        });
+        if let Some(Ok(program)) = subject.map(|subject| self.resolver.walk(caller).subject(&subject))
+            && let (Err(denial), Some(path)) = (self.check_object(Access::Read, &program), program.last_path())
+        {
+            return Err(self.refuse(Access::Read, path, denial, host));
+        }
+        Ok(Reply::Pass)
+    }
+}

@@ -1,0 +1,143 @@
+//! Moving a folder, or making a link, changes the path of everything beneath it without a call for each. These checks
+//! keep that from taking a file from under its rule, or from putting a prepared one in a guarded place.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use rustix::fs::{self, Dir, FileType, Mode, OFlags};
+use rustix::io::Errno;
+
+use super::resolve::Place;
+use super::{Outcome, errno};
+use crate::plan::Plan;
+use crate::policy::files::{Access, Denial, FileRules};
+use crate::policy::paths::{PathRule, PathSet};
+
+/// A deeper folder is copied rather than searched.
+const MAX_SEARCH_DEPTH: usize = 64;
+
+pub enum Verdict {
+    Allowed,
+    /// `mv` answers `EXDEV` by copying, and then each file is judged by itself.
+    CopyInstead,
+    Refused(PathBuf, Denial),
+}
+
+/// While one of a sandbox's brokers judges a move against a pattern, the others change nothing.
+pub struct Turn(Rc<File>);
+
+/// The file is hidden from commands, so this comes before the new root is entered.
+pub fn open_lock(plan: &Plan) -> std::io::Result<Option<File>> {
+    let rules = &plan.files.rules;
+    let has_patterns =
+        [&rules.deny_write, &rules.deny_read, &rules.secrets].into_iter().any(|set| set.patterns().next().is_some());
+    plan.move_lock.as_ref().filter(|_| has_patterns).map(File::open).transpose()
+}
+
+impl Turn {
+    pub fn take(lock: Rc<File>, alone: bool) -> Outcome<Self> {
+        if alone { lock.lock() } else { lock.lock_shared() }.map_err(errno).map(|()| Self(lock))
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
+}
+
+/// A writable root stays where it is, as a mount point would: a link in its place would lead the next launch astray.
+pub fn check_root(rules: &FileRules, path: &Path) -> Result<(), Denial> {
+    let is_root = rules.allow_write.deepest(path).is_some_and(|hit| hit.rule.glob.is_none() && hit.rule.base() == path);
+    match is_root && !path.parent().is_some_and(|parent| rules.allow_write.covers(parent)) {
+        true => Err(Denial::Unlisted(Access::Write)),
+        false => Ok(()),
+    }
+}
+
+/// Whether something with contents may appear at `target`, when they were judged as lying in `from`.
+pub fn check_arrival(rules: &FileRules, target: &Path, from: Option<&Path>) -> Result<(), Denial> {
+    let is_closer = |rule: &&PathRule| {
+        !from.map(|from| rule.progress_inside(from)).unwrap_or_default().covers(rule.progress_inside(target))
+    };
+    let guarding = [&rules.deny_write, &rules.protected].into_iter().find_map(|set| {
+        set.anchored_beneath(target).next().or_else(|| set.patterns_reaching(target).into_iter().find(is_closer))
+    });
+    guarding.map_or(Ok(()), |rule| Err(Denial::Rule(rule.source.to_string())))
+}
+
+pub fn check_move(rules: &FileRules, source: &Place, target: &Place) -> Outcome<Verdict> {
+    let kind = source.kind()?;
+    // What lies on the way to a denied path stays, whatever it is just now.
+    let anchored = rules.denies().into_iter().flat_map(|set| set.anchored_beneath(&source.path));
+    if let Some(rule) = anchored.into_iter().next().filter(|_| source.path != target.path) {
+        return Ok(Verdict::Refused(source.path.clone(), Denial::Rule(rule.source.to_string())));
+    }
+    let is_on_the_way = [&rules.deny_write, &rules.protected]
+        .into_iter()
+        .any(|set| set.anchored_beneath(&target.path).next().is_some());
+    let from = if kind == FileType::Directory { Some(source.path.as_path()) } else { target.path.parent() };
+    if (is_on_the_way || matches!(kind, FileType::Directory | FileType::Symlink))
+        && check_arrival(rules, &target.path, from).is_err()
+    {
+        return Ok(Verdict::CopyInstead);
+    }
+    if kind != FileType::Directory {
+        return Ok(Verdict::Allowed);
+    }
+    let is_live = |rule: &&PathRule| !rule.progress_inside(&source.path).is_dead();
+    let is_left_behind =
+        |rule: &&PathRule| !rule.progress_inside(&target.path).covers(rule.progress_inside(&source.path));
+    let mut guarded: Vec<&PathRule> = [&rules.deny_write, &rules.protected]
+        .into_iter()
+        .flat_map(|set| set.patterns_reaching(&source.path))
+        .filter(is_live)
+        .collect();
+    // A hidden file may move, as long as it stays hidden.
+    guarded.extend(
+        [&rules.deny_read, &rules.secrets]
+            .into_iter()
+            .flat_map(|set| set.patterns_reaching(&source.path))
+            .filter(is_left_behind),
+    );
+    if guarded.is_empty() {
+        return Ok(Verdict::Allowed);
+    }
+    let guarded: PathSet = guarded.into_iter().cloned().collect();
+    Ok(search(&guarded, source.folder.as_fd(), source.bare_name(), &source.path, 0).unwrap_or(Verdict::CopyInstead))
+}
+
+fn search(guarded: &PathSet, parent: BorrowedFd<'_>, name: &OsStr, path: &Path, depth: usize) -> Outcome<Verdict> {
+    let folder = match fs::openat(
+        parent,
+        name,
+        OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+        Mode::empty(),
+    ) {
+        Err(Errno::NOTDIR | Errno::LOOP) => return Ok(Verdict::Allowed),
+        _ if depth > MAX_SEARCH_DEPTH => return Ok(Verdict::CopyInstead),
+        opened => opened?,
+    };
+    for entry in Dir::read_from(&folder)? {
+        let entry = entry?;
+        let name = OsStr::from_bytes(entry.file_name().to_bytes());
+        if name == "." || name == ".." {
+            continue;
+        }
+        let inner = path.join(name);
+        if let Some(hit) = guarded.deepest(&inner) {
+            return Ok(Verdict::Refused(inner.clone(), hit.into()));
+        }
+        if matches!(entry.file_type(), FileType::Directory | FileType::Unknown) {
+            match search(guarded, folder.as_fd(), name, &inner, depth + 1)? {
+                Verdict::Allowed => {}
+                other => return Ok(other),
+            }
+        }
+    }
+    Ok(Verdict::Allowed)
+}

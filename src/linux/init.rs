@@ -1,0 +1,261 @@
+//! The first process inside. It confines itself, starts the command, reaps, and takes the whole tree with it.
+
+use std::ffi::OsString;
+use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use rustix::io::Errno;
+use rustix::process::{self, Pid, Resource, Rlimit, WaitOptions};
+use serde::{Deserialize, Serialize};
+
+use super::broker::{self, Links};
+use super::landlock::Wall;
+use super::limits::Meter;
+use super::mounts::Root;
+use super::output::Output;
+use super::processes::{Stat, Tree};
+use super::strategy::Strategy;
+use super::streams::Streams;
+use super::supervise::wait_for;
+use super::{filter, namespaces};
+use crate::error::Step;
+use crate::launcher::Signals;
+use crate::outcome::{Ending, NOT_STARTED, Status};
+use crate::plan::Plan;
+use crate::plan::environment::Variables;
+use crate::wire::{Link, Report};
+use crate::{Error, Result, sys};
+
+pub struct Setup {
+    pub plan: Plan,
+    pub strategy: Strategy,
+    pub argv: Vec<OsString>,
+    pub variables: Variables,
+    pub cwd: PathBuf,
+    /// Inherited descriptors of folders.
+    pub folders: Vec<(i32, PathBuf)>,
+    pub signals: Signals,
+    /// Whether the tree stays in the launcher's process group, because it was given the launcher's terminal.
+    pub shares_group: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToInit {
+    Signal(i32, Reach),
+    Kill,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Reach {
+    Command,
+    Group,
+    /// The job that has the command's terminal, unless that is the command itself.
+    Foreground,
+    Tree,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum FromInit {
+    /// For the host.
+    Tell(Report),
+    /// The sandbox could not be set up.
+    Broke(String),
+    /// The whole tree is dead.
+    Ended(Ending),
+}
+
+struct Running {
+    command: Pid,
+    /// Closes when the command's program starts, or says why it did not.
+    start: Link,
+    group: Pid,
+    tree: Tree,
+    meter: Meter,
+    output: Option<Output>,
+}
+
+pub fn run(setup: Setup, root: Option<Root>, streams: Streams, mut launcher: Link, broker: Option<Links>) -> ! {
+    let mut tree = Tree::beneath_init(setup.strategy.has_own_pids);
+    let last_word = match start(setup, root, streams, broker).and_then(|running| running.follow(&mut launcher)) {
+        Ok(ending) => FromInit::Ended(ending),
+        Err(error) => FromInit::Broke(error.to_string()),
+    };
+    tree.end();
+    let _ = launcher.send(&last_word, &[]);
+    sys::exit_now(0)
+}
+
+fn start(setup: Setup, root: Option<Root>, mut streams: Streams, broker: Option<Links>) -> Result<Running> {
+    let Setup { plan, strategy, .. } = &setup;
+    // Init has to keep its watch whatever is typed at the terminal.
+    SigSet::all().thread_block().step("block signals")?;
+    process::set_child_subreaper(Some(process::getpid())).step("become a subreaper")?;
+    let mut output =
+        plan.limits.max_output_bytes.map(|limit| Output::interpose(limit.get())).transpose().step("make pipes")?;
+    let broker =
+        broker.map(|links| broker::Broker::prepare(&setup, &streams, links)).transpose().step("prepare the broker")?;
+    if let Some(root) = root {
+        root.enter()?;
+        streams.reopen_folders(&setup.folders)?;
+    }
+    // The old working directory is on the host's mounts.
+    if strategy.has_namespaces || plan.cwd.is_some() {
+        process::chdir(&setup.cwd).step(format_args!("enter the working directory {:?}", setup.cwd))?;
+    }
+    if !setup.shares_group {
+        // Out of the host's process group and away from its terminal. One that belongs to no session is taken.
+        process::setsid().step("start a session")?;
+        let _ = process::ioctl_tiocsctty(rustix::stdio::stdin());
+    }
+    namespaces::drop_privileges()?;
+    let wall = Wall::for_writes(plan, strategy, &streams)?;
+    wall.raise()?;
+
+    let (mut start, to_init) = Link::pair().step("make a socket pair")?;
+    let Some(command) = sys::fork().step("start the command")? else { become_command(&setup, &wall, &to_init) };
+    drop(to_init);
+    streams.release(true);
+    let (confined, mut listener): (Result<(), String>, _) = start.receive().step("hear from the command")?;
+    confined.map_err(Error::Unsupported)?;
+    let group = if setup.shares_group || !strategy.has_own_pids { command } else { process::getpid() };
+    let (meter, tree) = (Meter::new(plan, strategy), Tree::beneath_init(strategy.has_own_pids));
+    if let Some((broker, listener)) = broker.zip(listener.pop()) {
+        broker.spawn(setup.plan, listener).step("start the broker")?;
+    }
+    output.as_mut().map(Output::start).transpose().step("start counting output")?;
+    Ok(Running { command, start, group, tree, meter, output })
+}
+
+fn become_command(setup: &Setup, wall: &Wall, to_init: &Link) -> ! {
+    if let Err(error) = confine_command(setup, wall, to_init) {
+        let _ = to_init.send(&Err::<(), _>(error.to_string()), &[]);
+        sys::exit_now(NOT_STARTED)
+    }
+    let error = match setup.argv.split_first() {
+        Some((program, arguments)) => {
+            std::process::Command::new(program).args(arguments).env_clear().envs(&setup.variables).exec()
+        }
+        None => io::Error::from(ErrorKind::NotFound),
+    };
+    let message = format!("cannot run {:?}: {error}", setup.argv.first().cloned().unwrap_or_default());
+    let _ = rustix::io::write(rustix::stdio::stderr(), format!("cordon: {message}\n").as_bytes());
+    let _ = to_init.send(&Err::<(), _>(message), &[]);
+    sys::exit_now(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
+}
+
+fn confine_command(setup: &Setup, wall: &Wall, to_init: &Link) -> Result<()> {
+    let Setup { plan, strategy, .. } = setup;
+    if !setup.shares_group && !strategy.has_own_pids {
+        // Outside a process namespace, nothing shields init from a signal to its own group.
+        process::setpgid(None, None).step("start a process group")?;
+        let _ = rustix::termios::tcsetpgrp(rustix::stdio::stdin(), process::getpid());
+    }
+    wall.raise()?;
+    if !strategy.has_namespaces {
+        Wall::for_programs(plan)?.raise()?;
+    }
+    // The broker reads this process's arguments from its very next call.
+    namespaces::set_private(false)?;
+    let listener = sys::install_filter(&filter::program(plan, strategy, setup.shares_group), strategy.has_broker)
+        .step("install the seccomp filter")?;
+    to_init
+        .send(&Ok::<(), String>(()), listener.as_ref().map(AsFd::as_fd).as_slice())
+        .step("hand over the seccomp listener")?;
+    drop(listener);
+
+    if let Some(limit) = plan.limits.max_processes.filter(|_| strategy.has_namespaces && !strategy.counts_forks) {
+        // The count is for the user namespace, where the launcher, init and init's threads also are.
+        let ours = 2 + u64::from(strategy.has_broker) + plan.limits.max_output_bytes.map_or(0, |_| Output::THREADS);
+        lower_limit(Resource::Nproc, limit.get().saturating_add(ours)).step("apply limits.maxProcesses")?;
+    }
+    if let Some(limit) = plan.limits.max_file_descriptors {
+        lower_limit(Resource::Nofile, limit.get()).step("apply limits.maxFileDescriptors")?;
+    }
+    setup.signals.original.thread_set_mask().step("unblock signals")?;
+    filter::denied_calls(plan)
+        .map_or(Ok(()), |program| sys::install_filter(&program, false).map(drop))
+        .step("apply denySyscalls")
+}
+
+fn lower_limit(resource: Resource, limit: u64) -> rustix::io::Result<()> {
+    let limit = Some(process::getrlimit(resource).maximum.map_or(limit, |present| present.min(limit)));
+    process::setrlimit(resource, Rlimit { current: limit, maximum: limit })
+}
+
+impl Running {
+    fn follow(mut self, launcher: &mut Link) -> Result<Ending> {
+        let children = SignalFd::with_flags(&Signal::SIGCHLD.into(), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)
+            .step("receive signals")?;
+        let (mut status, mut limit) = (None, None);
+        // After SIGTERM to the whole tree, every process has until the SIGKILL, not just until the command ends.
+        let mut waits_for_all = false;
+        let mut is_killed = false;
+        while self.reap(&mut status) && (status.is_none() || waits_for_all) && limit.is_none() && !is_killed {
+            let [ordered, _] = wait_for([Some(launcher.as_fd()), Some(children.as_fd())], self.meter.next_reading())
+                .step("wait for the command")?;
+            let _ = children.read_signal();
+            match ordered.then(|| launcher.receive()) {
+                Some(Ok((ToInit::Signal(signal, reach), _))) => {
+                    waits_for_all |= reach == Reach::Tree;
+                    self.send(signal, reach, status.is_none());
+                }
+                Some(_) => is_killed = true,
+                None => {}
+            }
+            limit = self.meter.read_if_due(&mut self.tree, self.output.as_ref(), |report| {
+                drop(launcher.send(&FromInit::Tell(report), &[]))
+            });
+        }
+        self.tree.end();
+        if let Ok((Err::<(), String>(reason), _)) = self.start.receive() {
+            let _ = launcher.send(&FromInit::Tell(Report::Failed(reason)), &[]);
+        }
+        if let Some(output) = &self.output {
+            limit = limit.or(output.drain(launcher.as_fd(), is_killed, self.meter.deadline()));
+        }
+        let status = status.filter(|_| limit.is_none()).unwrap_or(Status::Signalled(libc::SIGKILL));
+        Ok(Ending { status, limit, usage: self.meter.usage() })
+    }
+
+    /// Collects the children that have ended. False when none is left.
+    fn reap(&self, status: &mut Option<Status>) -> bool {
+        loop {
+            match process::wait(WaitOptions::NOHANG | super::processes::ANY_KIND) {
+                Ok(Some((pid, ended))) if pid == self.command && !ended.stopped() => {
+                    let exited = ended.exit_status().map(|code| Status::Exited(code as u8));
+                    *status = exited.or(ended.terminating_signal().map(Status::Signalled));
+                }
+                // A child that asked to be traced by its parent has nobody to debug it.
+                Ok(Some((pid, ended))) if ended.stopped() => {
+                    drop(nix::sys::ptrace::detach(nix::unistd::Pid::from_raw(pid.as_raw_pid()), None))
+                }
+                Ok(Some(_)) | Err(Errno::INTR) => {}
+                Ok(None) => return true,
+                Err(_) => return false,
+            }
+        }
+    }
+
+    fn send(&mut self, signal: i32, reach: Reach, command_is_alive: bool) {
+        // To `kill`, -1 means everybody and 0 the caller's own group.
+        let group = if self.group == process::getpid() { 0 } else { -self.group.as_raw_pid() };
+        match reach {
+            Reach::Tree => self.tree.signal(signal),
+            _ if !command_is_alive => {}
+            Reach::Foreground => {
+                let stat = Stat::of(self.command.as_raw_pid().unsigned_abs()).ok();
+                if let Some(job) =
+                    stat.filter(|stat| stat.foreground > 1 && stat.foreground != stat.group).map(|stat| stat.foreground)
+                {
+                    let _ = sys::kill(-(job as i32), signal);
+                }
+            }
+            Reach::Group if sys::kill(group, signal).is_ok() => {}
+            _ => drop(sys::kill(self.command.as_raw_pid(), signal)),
+        }
+    }
+}

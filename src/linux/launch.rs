@@ -1,0 +1,123 @@
+//! The launcher's set-up, as one straight list of steps. Any failure stops the command before it exists.
+
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+
+use rustix::process::{PidfdFlags, getpid, pidfd_open, set_child_subreaper};
+
+use super::init::{self, Setup};
+use super::mounts::Root;
+use super::strategy::Strategy;
+use super::streams::{Streams, Terminal};
+use super::supervise::{Confinement, Supervisor};
+use super::{layout, namespaces, network};
+use crate::error::Step;
+use crate::launcher::{Job, Signals};
+use crate::outcome::Ending;
+use crate::plan::environment::ProxyAddress;
+use crate::plan::{Network, Plan, links};
+use crate::wire::{Launch, Link, Report};
+use crate::{Result, sys};
+
+pub fn run(host: &mut Link, job: Job) -> Result<Ending> {
+    let Job { launch: Launch { plan, features, .. }, argv, namespaces: shared, inherited, ends_with_parent } = job;
+    let strategy = Strategy::choose(&plan, &features)?;
+    let streams = Streams { extra: inherited };
+    let terminal = Terminal::find();
+    // From here a signal waits its turn, rather than ending the launcher half-way.
+    let signals = Signals::hold(terminal.is_some())?;
+    let parent = ends_with_parent.then(super::processes::watch_parent).transpose()?.flatten();
+    let cwd = match &plan.cwd {
+        Some(cwd) => links::resolve(cwd.as_ref()).real,
+        None => std::env::current_dir().unwrap_or_else(|_| PathBuf::from("/")),
+    };
+    let folders = streams.folders();
+
+    let proxy = enter_namespaces(host, &plan, &strategy, &shared)?;
+    drop(shared);
+    // No command may read this process's ticket or variables, or use its socket.
+    namespaces::set_private(true)?;
+    let mut confinement = Confinement::default();
+    if strategy.has_namespaces {
+        let mounts = layout::lower(&plan, &strategy);
+        confinement.root = Some(Root::build(mounts, &plan, &cwd, streams.terminal_path())?);
+        if strategy.uses_placeholders {
+            confinement.use_placeholders(host)?;
+        }
+    }
+
+    let (to_init, to_launcher) = Link::pair().step("make a socket pair")?;
+    let broker = strategy.has_broker.then(|| broker_links(host)).transpose().step("connect the broker")?;
+    let (to_broker, broker) = broker.unzip();
+    // Should init be killed where there is no process namespace, its orphans come here to be ended.
+    set_child_subreaper(Some(getpid())).step("become a subreaper")?;
+    let Some(init) = sys::fork().step("start init")? else {
+        drop((to_init, to_broker, parent));
+        let variables = plan.environment.build(std::env::vars_os(), proxy.as_ref());
+        let setup = Setup { plan, strategy, argv, variables, cwd, folders, signals, shares_group: terminal.is_some() };
+        init::run(setup, confinement.root.take(), streams, to_launcher, broker)
+    };
+    drop((to_launcher, broker));
+    streams.release(false);
+
+    let tree = pidfd_open(init, PidfdFlags::empty()).step("watch init")?;
+    let _ = host.send(&Report::Tree, &[tree.as_fd()]);
+    let ended = Supervisor {
+        host,
+        init,
+        to_init,
+        to_broker,
+        parent,
+        signals,
+        confinement,
+        shares_group: terminal.is_some(),
+        may_leave_orphans: !strategy.has_own_pids,
+    }
+    .run();
+    terminal.inspect(Terminal::reclaim);
+    ended
+}
+
+/// Returns how the command finds its gate, unless it is on the host's network.
+fn enter_namespaces(
+    host: &Link,
+    plan: &Plan,
+    strategy: &Strategy,
+    shared: &[std::os::fd::OwnedFd],
+) -> Result<Option<ProxyAddress>> {
+    let mut proxy = None;
+    if let [user, network] = shared {
+        namespaces::join(user, network)?;
+        proxy = Some(network::open_doors(host, &plan.network, true, strategy.has_broker)?);
+    }
+    if let Some(identity) = plan.run_as.filter(|identity| (identity.uid, identity.gid) != namespaces::own_ids()) {
+        namespaces::become_user(identity).step("become the user of runAs")?;
+        // Changing user made `/proc/self` root's, and the id maps are written there.
+        namespaces::set_private(!strategy.has_namespaces)?;
+    }
+    let needs_network = plan.network != Network::Host && proxy.is_none();
+    if strategy.has_namespaces {
+        namespaces::enter(strategy.has_own_pids, needs_network)?;
+    }
+    if needs_network && strategy.has_namespaces {
+        network::bring_up()?;
+        proxy = Some(network::open_doors(host, &plan.network, false, strategy.has_broker)?);
+    } else if needs_network {
+        // Nothing listens on these ports: the broker turns a connection to them into one to the gate.
+        let connector = std::env::current_exe().ok().map(|path| path.display().to_string());
+        proxy = Some(ProxyAddress {
+            http_port: network::HTTP_PORT,
+            socks_port: network::SOCKS_PORT,
+            password: None,
+            connector,
+        });
+    }
+    Ok(proxy)
+}
+
+/// The launcher's end, then the broker's own two: to the host and to the launcher.
+fn broker_links(host: &Link) -> std::io::Result<(Link, super::broker::Links)> {
+    let ((to_host, for_host), (to_broker, to_launcher)) = (Link::pair()?, Link::pair()?);
+    host.send(&Report::Broker, &[for_host.as_fd()])?;
+    Ok((to_broker, super::broker::Links { host: to_host, launcher: to_launcher }))
+}

@@ -1,0 +1,72 @@
+//! Enters namespaces, and gives up the rights that came with them.
+
+use std::io;
+use std::os::fd::OwnedFd;
+
+use nix::sched::{CloneFlags, setns, unshare};
+use rustix::process::{DumpableBehavior, Gid, Uid, getegid, geteuid, set_dumpable_behavior};
+use rustix::thread::{self, CapabilitySet, CapabilitySets};
+
+use crate::Result;
+use crate::error::Step;
+use crate::policy::config::Identity;
+
+pub fn own_ids() -> (u32, u32) {
+    (geteuid().as_raw(), getegid().as_raw())
+}
+
+/// New user, mount, IPC and host name namespaces. A new process namespace applies from the next fork.
+pub fn enter(with_pids: bool, with_network: bool) -> Result<()> {
+    let mut others = CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS;
+    others.set(CloneFlags::CLONE_NEWPID, with_pids);
+    others.set(CloneFlags::CLONE_NEWNET, with_network);
+    enter_user_namespace(others)
+}
+
+/// The process keeps its ids inside, so that files keep their owner.
+pub fn enter_user_namespace(others: CloneFlags) -> Result<()> {
+    let (uid, gid) = own_ids();
+    unshare(CloneFlags::CLONE_NEWUSER | others).step("make namespaces")?;
+    for (file, text) in
+        [("setgroups", "deny".to_owned()), ("uid_map", format!("{uid} {uid} 1")), ("gid_map", format!("{gid} {gid} 1"))]
+    {
+        std::fs::write(format!("/proc/self/{file}"), text).step(format_args!("write the namespace's {file}"))?;
+    }
+    Ok(())
+}
+
+/// Joins a sandbox's network namespace. Root needs no user namespace for that, and could not change its user in one.
+pub fn join(user: &OwnedFd, network: &OwnedFd) -> Result<()> {
+    if geteuid().is_root() && setns(network, CloneFlags::CLONE_NEWNET).is_ok() {
+        return Ok(());
+    }
+    setns(user, CloneFlags::CLONE_NEWUSER).step("join the sandbox's user namespace")?;
+    setns(network, CloneFlags::CLONE_NEWNET).step("join the sandbox's network namespace")
+}
+
+/// For the calling thread alone.
+pub fn become_user(identity: Identity) -> io::Result<()> {
+    if identity.uid == u32::MAX || identity.gid == u32::MAX {
+        return Err(io::ErrorKind::InvalidInput.into());
+    }
+    let (uid, gid) = (Uid::from_raw(identity.uid), Gid::from_raw(identity.gid));
+    thread::set_thread_groups(&[])?;
+    thread::set_thread_res_gid(gid, gid, gid)?;
+    Ok(thread::set_thread_res_uid(uid, uid, uid)?)
+}
+
+/// Keeps other processes of the same user out of this one's memory, variables and descriptors.
+pub fn set_private(private: bool) -> Result<()> {
+    let behaviour = if private { DumpableBehavior::NotDumpable } else { DumpableBehavior::Dumpable };
+    set_dumpable_behavior(behaviour).step("set whether the process can be inspected")
+}
+
+pub fn drop_privileges() -> Result<()> {
+    thread::set_no_new_privs(true).step("set no_new_privs")?;
+    // It stops at the kernel's last capability, or at once for a process that never had any.
+    let _ = (0..64)
+        .try_for_each(|bit| thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << bit)));
+    let none = CapabilitySet::empty();
+    thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
+        .step("drop capabilities")
+}

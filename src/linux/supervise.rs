@@ -1,0 +1,200 @@
+//! The launcher while the command runs: it passes signals on, keeps the mounts in place, and ends the tree when the
+//! host or its own parent goes.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::process::{Pid, WaitOptions, waitpid};
+
+use super::init::{FromInit, Reach, ToInit};
+use super::mounts::Root;
+use super::placeholders::{self, Placeholder};
+use super::processes::Tree;
+use super::watch::Watch;
+use crate::error::Step;
+use crate::launcher::Signals;
+use crate::outcome::{Ending, Status, Usage};
+use crate::wire::{Link, Order, Report};
+use crate::{Error, Result, sys};
+
+/// A command that ends sooner never pays for inotify.
+const WATCH_AFTER: Duration = Duration::from_millis(10);
+/// How often the mounts are checked where inotify cannot be had.
+const POLL_EVERY: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+pub struct Confinement {
+    pub root: Option<Root>,
+    placeholders: Option<Vec<Placeholder>>,
+    watch: Option<Watch>,
+}
+
+pub struct Supervisor<'a> {
+    pub host: &'a mut Link,
+    pub init: Pid,
+    pub to_init: Link,
+    pub to_broker: Option<Link>,
+    pub parent: Option<OwnedFd>,
+    pub signals: Signals,
+    pub confinement: Confinement,
+    pub shares_group: bool,
+    /// With no process namespace, the tree outlives an init that is killed.
+    pub may_leave_orphans: bool,
+}
+
+impl Confinement {
+    /// From now on the mounts alone hold every protected name.
+    pub fn use_placeholders(&mut self, host: &Link) -> Result<()> {
+        self.placeholders.get_or_insert_default();
+        self.refresh(host)?;
+        self.root.as_mut().map_or(Ok(()), Root::pin_ancestors)
+    }
+
+    fn refresh(&mut self, host: &Link) -> Result<()> {
+        let Some(root) = &self.root else { return Ok(()) };
+        if let Some(held) = &mut self.placeholders {
+            placeholders::provide(&root.mounts, held, host)?;
+        }
+        self.watch.take_if(|watch| !watch.extend(&root.mounts));
+        root.refresh()
+    }
+
+    /// The host does this when it is alive.
+    fn clean_up(self) {
+        if let (Some(root), Some(held)) = (self.root, self.placeholders) {
+            root.dismantle();
+            held.into_iter().rev().for_each(Placeholder::release);
+        }
+    }
+}
+
+impl Supervisor<'_> {
+    pub fn run(mut self) -> Result<Ending> {
+        let mut host_is_gone = false;
+        let ended = self.follow(&mut host_is_gone);
+        // Init ends the tree when this closes, if it has not already.
+        drop(self.to_init);
+        drop(self.to_broker);
+        let reaped = rustix::io::retry_on_intr(|| waitpid(Some(self.init), WaitOptions::empty()));
+        let ended_in_order = reaped.ok().flatten().is_some_and(|(_, status)| status.exit_status() == Some(0));
+        if self.may_leave_orphans && !ended_in_order {
+            Tree::beneath_self().end_confined();
+        }
+        if let Some(watch) = self.confinement.watch.take() {
+            let _ = self.host.send(&Report::Discard, &[watch.events.as_fd()]);
+        }
+        if host_is_gone {
+            self.confinement.clean_up();
+        }
+        ended
+    }
+
+    fn follow(&mut self, host_is_gone: &mut bool) -> Result<Ending> {
+        let signals = SignalFd::with_flags(&self.signals.held, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)
+            .step("receive signals")?;
+        let mut next_check = self.confinement.root.is_some().then(|| Instant::now() + WATCH_AFTER);
+        loop {
+            let sources = [
+                Some(self.to_init.as_fd()),
+                (!*host_is_gone).then(|| self.host.as_fd()),
+                Some(signals.as_fd()),
+                self.parent.as_ref().map(AsFd::as_fd),
+                self.to_broker.as_ref().map(AsFd::as_fd),
+                self.confinement.watch.as_ref().map(|watch| watch.events.as_fd()),
+            ];
+            let [init, host, signal, parent, broker, files] =
+                wait_for(sources, next_check).step("wait for the command")?;
+            if init && let Some(ending) = self.hear_init()? {
+                return Ok(ending);
+            }
+            if host {
+                *host_is_gone = !self.hear_host();
+            }
+            if signal && let Ok(Some(received)) = signals.read_signal() {
+                self.pass_on(received.ssi_signo as i32, received.ssi_code == libc::SI_KERNEL);
+            }
+            if parent {
+                self.parent = None;
+                self.tell(&ToInit::Kill);
+            }
+            if broker {
+                self.hear_broker()?;
+            }
+            let is_due = next_check.is_some_and(|due| due <= Instant::now());
+            if is_due || files && self.confinement.watch.as_ref().is_some_and(Watch::has_news) {
+                if let (Some(root), None) = (&self.confinement.root, &self.confinement.watch) {
+                    self.confinement.watch = Watch::start(&root.mounts);
+                }
+                self.confinement.refresh(self.host)?;
+                next_check = self.confinement.watch.is_none().then(|| Instant::now() + POLL_EVERY);
+            }
+        }
+    }
+
+    fn hear_init(&mut self) -> Result<Option<Ending>> {
+        match self.to_init.receive() {
+            Ok((FromInit::Ended(ending), _)) => Ok(Some(ending)),
+            Ok((FromInit::Broke(reason), _)) => Err(Error::Unsupported(reason)),
+            Ok((FromInit::Tell(report), _)) => Ok(self.host.send(&report, &[]).ok().and(None)),
+            Err(_) => {
+                Ok(Some(Ending { status: Status::Signalled(libc::SIGKILL), limit: None, usage: Usage::default() }))
+            }
+        }
+    }
+
+    /// False once the host is gone.
+    fn hear_host(&mut self) -> bool {
+        let order = self.host.receive();
+        match order {
+            Ok((Order::Terminate, _)) => self.tell(&ToInit::Signal(libc::SIGTERM, Reach::Tree)),
+            Ok((Order::Interrupt(signal), _)) => self.tell(&ToInit::Signal(signal, Reach::Foreground)),
+            _ => self.tell(&ToInit::Kill),
+        }
+        order.is_ok()
+    }
+
+    /// The broker asks for one thing: to be relieved of the protected names.
+    fn hear_broker(&mut self) -> Result<()> {
+        if let Some(mut broker) = self.to_broker.take()
+            && broker.receive::<()>().is_ok()
+        {
+            self.confinement.use_placeholders(self.host)?;
+            let _ = broker.send(&(), &[]);
+        }
+        Ok(())
+    }
+
+    fn pass_on(&self, signal: i32, from_terminal: bool) {
+        match signal {
+            libc::SIGCHLD | libc::SIGPIPE | libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU => {}
+            // The terminal signals its whole foreground group, which the command is in. A hang-up goes to one process.
+            _ if from_terminal && self.shares_group && signal != libc::SIGHUP => {}
+            _ => self.tell(&ToInit::Signal(signal, if from_terminal { Reach::Group } else { Reach::Command })),
+        }
+    }
+
+    fn tell(&self, message: &ToInit) {
+        if matches!(message, ToInit::Kill) {
+            // It may have been stopped from outside.
+            let _ = sys::kill(self.init.as_raw_pid(), libc::SIGCONT);
+        }
+        // If init is gone, that is heard next.
+        let _ = self.to_init.send(message, &[]);
+    }
+}
+
+/// Which of `sources` can be read, once any can or the deadline has come.
+pub fn wait_for<const N: usize>(
+    sources: [Option<BorrowedFd<'_>>; N],
+    deadline: Option<Instant>,
+) -> rustix::io::Result<[bool; N]> {
+    let mut polled: Vec<PollFd<'_>> =
+        sources.iter().flatten().map(|source| PollFd::new(source, PollFlags::IN)).collect();
+    let left =
+        deadline.and_then(|deadline| Timespec::try_from(deadline.saturating_duration_since(Instant::now())).ok());
+    rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, left.as_ref()))?;
+    let mut ready = polled.iter().map(|source| !source.revents().is_empty());
+    Ok(sources.map(|source| source.is_some() && ready.next().unwrap_or_default()))
+}

@@ -1,0 +1,15 @@
+//! Logging to standard error, silent unless asked for.
+
+use tracing::level_filters::LevelFilter;
+
+/// `CORDON_LOG` names a level. `SRT_DEBUG`, or any other value, means `debug`.
+pub fn start(debug: bool) {
+    let given = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+    let level = match given("CORDON_LOG") {
+        Some(level) if level != "1" => level.parse().unwrap_or(LevelFilter::DEBUG),
+        named if named.is_some() || debug || given("SRT_DEBUG").is_some() => LevelFilter::DEBUG,
+        _ => return,
+    };
+    // Each worker thread comes here, and only the first can set the subscriber.
+    let _ = tracing_subscriber::fmt().with_max_level(level).with_writer(std::io::stderr).try_init();
+}

@@ -1,0 +1,3 @@
+fn main() {
+    cordon::cli::main()
+}

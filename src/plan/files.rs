@@ -1,0 +1,272 @@
+//! Turns a policy's file entries into rules over real paths.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::links::{self, Resolved};
+use super::scan::{Matches, Scanner};
+use super::{Surroundings, protected, readable};
+use crate::policy::config::Stance;
+use crate::policy::files::FileRules;
+use crate::policy::glob::Glob;
+use crate::policy::paths::{PathRule, PathSet};
+use crate::policy::{Defaults, Entry, Policy};
+
+/// Folders that srt lets every command write, where they exist.
+const SRT_WRITABLE: [&str; 3] = ["/tmp/claude", "~/.npm/_logs", "~/.claude/debug"];
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct FilePlan {
+    pub rules: FileRules,
+    /// What the rules' patterns matched when the plan was made.
+    pub matched: Vec<OsString>,
+    /// What can stand in for a denied path while it is absent, where that is not an empty file.
+    pub placeholders: BTreeMap<OsString, Placeholder>,
+    /// The links on the way to allowed paths, which must be there even inside a hidden folder.
+    pub links: Vec<OsString>,
+    /// Folders to open whole where patterns cannot be enforced for files that do not exist yet.
+    pub worktree_folders: Vec<OsString>,
+    /// Real paths, and what commands see there instead.
+    pub masked: Vec<(OsString, Vec<u8>)>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Placeholder {
+    #[default]
+    File,
+    Folder,
+    /// Git's `commondir`, which must name the folder that it is in: an empty one stops git.
+    Dot,
+}
+
+impl FilePlan {
+    pub fn new(policy: &Policy, surroundings: &Surroundings, scanner: &Scanner) -> Self {
+        let mut plan = Self::default();
+        let files = &policy.config.filesystem;
+        plan.hide_secrets(policy, surroundings);
+        if !files.is_disabled() {
+            plan.add_denies(policy, surroundings);
+        }
+        if files.is_writable_by_default() {
+            plan.rules.allow_write.insert(PathRule::literal("/", "filesystem.default"));
+        }
+        let roots = if files.is_disabled() { Vec::new() } else { plan.add_allows(policy, surroundings) };
+        plan.add_matches(scanner);
+        if !files.is_writable_by_default() {
+            protected::guard(&mut plan, policy, &roots, scanner);
+        }
+        for file in &surroundings.own_files {
+            let rule = PathRule::literal(file, "the protection of Cordon's own files, its settings and its audit log");
+            plan.protect(&rule, links::resolve(file), Placeholder::File);
+        }
+        plan
+    }
+
+    /// Write-protects a path, and each link on the way, since removing one would lead the next launch elsewhere.
+    pub(super) fn protect(&mut self, rule: &PathRule, resolved: Resolved, placeholder: Placeholder) {
+        self.protect_links(rule, &resolved);
+        if self.may_be_written(&resolved.real) {
+            self.note_placeholder(&resolved.real, placeholder);
+            self.rules.protected.insert(rule.moved_to(resolved.real));
+        }
+    }
+
+    pub fn may_be_written(&self, path: &Path) -> bool {
+        let allowed = &self.rules.allow_write;
+        allowed.covers(path)
+            || !allowed.patterns_reaching(path).is_empty()
+            || allowed.anchored_beneath(path).next().is_some()
+    }
+
+    fn protect_links(&mut self, rule: &PathRule, resolved: &Resolved) {
+        let links = resolved.links.iter().map(|link| PathRule::literal(link, rule.source.clone()));
+        self.rules.deny_write.extend(links);
+    }
+
+    fn note_placeholder(&mut self, path: &Path, placeholder: Placeholder) {
+        if placeholder != Placeholder::File {
+            self.placeholders.insert(path.into(), placeholder);
+        }
+    }
+
+    /// A link in a deny entry is always followed.
+    fn follow_deny(&mut self, rule: &PathRule) -> PathRule {
+        let resolved = links::resolve(rule.base());
+        self.protect_links(rule, &resolved);
+        rule.moved_to(resolved.real)
+    }
+
+    fn hide_secrets(&mut self, policy: &Policy, surroundings: &Surroundings) {
+        let own = surroundings
+            .secret_files
+            .iter()
+            .map(|file| PathRule::literal(file, "the protection of keys and credentials"));
+        for rule in policy.entries.secrets.iter().flat_map(Entry::rules).cloned().chain(own) {
+            let rule = self.follow_deny(&rule);
+            self.rules.secrets.insert(rule);
+        }
+        for (file, shown) in &surroundings.masked_files {
+            let rule = self.follow_deny(&PathRule::literal(file, "credentials.files, which masks it"));
+            self.masked.push((rule.base().into(), shown.clone()));
+            self.rules.deny_write.insert(rule);
+        }
+    }
+
+    fn add_denies(&mut self, policy: &Policy, surroundings: &Surroundings) {
+        let stores = (policy.defaults == Defaults::Cordon).then(|| readable::credential_stores(policy));
+        let given = policy.entries.deny_read.iter().flat_map(Entry::rules).cloned();
+        for rule in given.chain(stores.into_iter().flatten()) {
+            let rule = self.follow_deny(&rule);
+            self.rules.deny_read.insert(rule);
+        }
+        self.rules
+            .deny_read
+            .insert(PathRule::literal(&surroundings.scratch_root, "the privacy of other sandboxes' folders"));
+        for entry in &policy.entries.deny_write {
+            let rule = self.follow_deny(entry.pattern.as_ref().unwrap_or(&entry.literal));
+            self.note_placeholder(rule.base(), if entry.is_folder { Placeholder::Folder } else { Placeholder::File });
+            self.rules.deny_write.insert(rule);
+            if entry.pattern.is_some() && entry.literal.base().to_string_lossy().contains('[') {
+                let rule = self.follow_deny(&entry.literal);
+                self.rules.deny_write.insert(rule);
+            }
+        }
+    }
+
+    /// Returns the writable roots in which names are protected.
+    fn add_allows(&mut self, policy: &Policy, surroundings: &Surroundings) -> Vec<PathBuf> {
+        let resolve = |rule: PathRule| (links::resolve(rule.base()), rule);
+        let private = std::iter::once(&surroundings.temp).chain(&surroundings.private_home);
+        self.rules.allow_write.extend(private.map(|folder| PathRule::literal(folder, "the sandbox's own folder")));
+
+        let given: Vec<_> =
+            policy.entries.allow_write.iter().map(|entry| writable(entry, policy)).map(resolve).collect();
+        let unguarded: Vec<_> = self.unguarded_folders(policy).into_iter().map(resolve).collect();
+        let candidates = given.iter().chain(&unguarded).map(|(resolved, _)| resolved.real.clone());
+        let others = surroundings.also_writable.iter().map(|folder| links::resolve(folder).real);
+        let mut plantable: PathSet = candidates.chain(others).map(|folder| PathRule::literal(folder, "")).collect();
+        plantable.extend(self.rules.allow_write.iter().filter(|rule| rule.base() != "/").cloned());
+
+        let given = self.follow_allows(given, &plantable);
+        let unguarded = self.follow_allows(unguarded, &plantable);
+        let holds_home = |rule: &&PathRule| links::resolve(&policy.origin.home).real.starts_with(rule.base());
+        let mut roots: Vec<PathBuf> =
+            given.iter().chain(unguarded.iter().filter(holds_home)).map(|rule| rule.base().into()).collect();
+        self.rules.allow_write.extend(given.into_iter().chain(unguarded));
+
+        let given = policy.entries.allow_read.iter().map(narrowest).map(resolve).collect();
+        let given = self.follow_allows(given, &plantable);
+        self.rules.allow_read.extend(given);
+        self.add_implied_reads(policy, surroundings, &plantable);
+
+        if let Some(worktree) = &surroundings.worktree {
+            worktree.open(self);
+            roots.push(worktree.own_folder.clone());
+        }
+        roots
+    }
+
+    /// Writable folders that are a tool's own rather than a project.
+    fn unguarded_folders(&self, policy: &Policy) -> Vec<PathRule> {
+        let home = policy.config.home.as_deref().filter(|home| *home != "private");
+        let srt_folders =
+            SRT_WRITABLE.iter().filter(|_| policy.defaults == Defaults::Srt).map(|path| policy.anchor(path));
+        let usable =
+            srt_folders.filter(|path| path.is_dir() && !self.rules.deny_read.covers(&links::resolve(path).real));
+        let usable = usable.map(|path| PathRule::literal(path, "srt's default write paths"));
+        usable.chain(home.map(|home| PathRule::literal(policy.anchor(home), "home"))).collect()
+    }
+
+    fn add_implied_reads(&mut self, policy: &Policy, surroundings: &Surroundings, plantable: &PathSet) {
+        let kernel = ["/proc", "/sys", "/dev"].map(Path::new);
+        let is_named = |path: &Path| self.rules.deny_read.deepest(path).is_some_and(|hit| hit.depth > 0);
+        let spared: Vec<_> = kernel.into_iter().filter(|path| !is_named(path)).collect();
+        let public = surroundings.public_files.iter().map(PathBuf::as_path);
+        self.rules
+            .allow_read
+            .extend(spared.into_iter().chain(public).map(|path| PathRule::literal(path, "the system")));
+        if policy.config.filesystem.read_default == Some(Stance::Deny) {
+            self.rules.readable_by_default = false;
+            for folder in readable::system_and_toolchains(policy) {
+                let resolved = links::resolve(&folder);
+                // Unlike `allowRead`, these reopen nothing that is denied.
+                if !self.rules.deny_read.covers(&resolved.real)
+                    && !resolved.links.iter().any(|link| plantable.covers(link))
+                {
+                    self.links.extend(resolved.links.into_iter().map(OsString::from));
+                    self.rules
+                        .allow_read
+                        .insert(PathRule::literal(resolved.real, "the system's folders and toolchains"));
+                }
+            }
+        }
+    }
+
+    /// A link in an allow entry is followed only where no command could have made it.
+    fn follow_allows(&mut self, entries: Vec<(Resolved, PathRule)>, plantable: &PathSet) -> Vec<PathRule> {
+        let mut trusted = Vec::new();
+        for (resolved, rule) in entries {
+            match resolved.links.iter().find(|link| plantable.covers(link)) {
+                Some(link) => self.warnings.push(format!(
+                    "{} is left out: it goes through the link {link:?}, which a command could have made. Name its target instead",
+                    rule.source
+                )),
+                None => {
+                    self.links.extend(resolved.links.into_iter().map(OsString::from));
+                    trusted.push(rule.moved_to(resolved.real));
+                }
+            }
+        }
+        trusted
+    }
+
+    fn add_matches(&mut self, scanner: &Scanner) {
+        for set in [&self.rules.allow_read, &self.rules.allow_write] {
+            let found = search(set, scanner, false).into_iter().flat_map(|(_, matches)| matches.direct);
+            self.matched.extend(found.map(OsString::from));
+        }
+        let denies: [fn(&mut FileRules) -> &mut PathSet; 3] =
+            [|rules| &mut rules.deny_read, |rules| &mut rules.secrets, |rules| &mut rules.deny_write];
+        for set in denies {
+            for (rule, matches) in search(set(&mut self.rules), scanner, true) {
+                self.matched.extend(matches.direct.into_iter().map(OsString::from));
+                matches.linked.iter().for_each(|resolved| self.protect_links(&rule, resolved));
+                let whole = matches.linked.into_iter().map(|resolved| resolved.real).chain(matches.unlistable);
+                set(&mut self.rules).extend(whole.map(|path| PathRule::literal(path, rule.source.clone())));
+            }
+        }
+    }
+}
+
+/// An allow entry that names something is that thing, even with brackets in its name.
+fn narrowest(entry: &Entry) -> PathRule {
+    entry.pattern.as_ref().filter(|_| !entry.literal.base().exists()).unwrap_or(&entry.literal).clone()
+}
+
+/// A missing entry can be created only if its folder is opened for that one name. srt's plain entries never could be,
+/// and its users list many that are missing.
+fn writable(entry: &Entry, policy: &Policy) -> PathRule {
+    let rule = narrowest(entry);
+    let may_create = rule.glob.is_none() && (policy.defaults == Defaults::Cordon || entry.is_marked_literal);
+    let missing = Some(rule.base()).filter(|path| may_create && path.symlink_metadata().is_err());
+    let in_folder = missing
+        .and_then(|path| Some((path.parent().filter(|it| it.is_dir())?, Glob::exactly(path.file_name()?.to_str()?)?)));
+    in_folder.map_or(rule.clone(), |(folder, name)| PathRule::new(folder, Some(name), rule.source.clone()))
+}
+
+/// Searches once for all the patterns that share a base.
+fn search(set: &PathSet, scanner: &Scanner, follow_links: bool) -> Vec<(PathRule, Matches)> {
+    let patterns: Vec<&PathRule> = set.patterns().collect();
+    let by_base = patterns.chunk_by(|one, next| one.base() == next.base());
+    let searched = by_base.filter_map(|rules| {
+        let globs: Vec<&Glob> = rules.iter().filter_map(|rule| rule.glob.as_ref()).collect();
+        let sources: Vec<&str> = rules.iter().take(3).map(|rule| &*rule.source).collect();
+        let base = rules.first()?.base();
+        Some((PathRule::literal(base, sources.join(" or ")), scanner.matches(base, &globs, follow_links)))
+    });
+    searched.collect()
+}

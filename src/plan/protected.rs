@@ -1,0 +1,152 @@
+//! Finds where the always-protected names apply: in each writable root and each repository whether they exist or
+//! not, and below those where they exist.
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use super::files::{FilePlan, Placeholder};
+use super::scan::Scanner;
+use super::{links, worktree};
+use crate::policy::Policy;
+use crate::policy::glob::Glob;
+use crate::policy::paths::PathRule;
+use crate::policy::protected::{FILES, FOLDERS, GIT_COMMONDIR, GIT_CONFIG, GIT_FILE, GIT_HOOKS, is_opened_by};
+
+const DEFAULT_SEARCH_DEPTH: u8 = 3;
+/// How deep a submodule's repository may lie under `modules`.
+const MAX_MODULE_DEPTH: u8 = 12;
+
+struct Guard<'a> {
+    plan: &'a mut FilePlan,
+    policy: &'a Policy,
+    scanner: &'a Scanner,
+    seen_repositories: HashSet<PathBuf>,
+}
+
+pub fn guard(plan: &mut FilePlan, policy: &Policy, roots: &[PathBuf], scanner: &Scanner) {
+    // The project may lie deeper in a writable root than the search goes.
+    let project = Some(links::resolve(&policy.cwd).real)
+        .filter(|cwd| roots.iter().any(|root| cwd.starts_with(root) && cwd != root));
+    let mut guard = Guard { plan, policy, scanner, seen_repositories: HashSet::new() };
+    let depth = policy.config.mandatory_deny_search_depth.unwrap_or(DEFAULT_SEARCH_DEPTH).clamp(1, 10);
+    for root in roots.iter().chain(&project).filter(|root| root.is_dir()) {
+        let is_repository =
+            root.join("HEAD").is_file() && (root.join("objects").is_dir() || root.join("commondir").is_file());
+        if is_repository {
+            guard.repository(root);
+        }
+        // A command can make a root look like a repository, but cannot rename it.
+        if !is_repository || !root.iter().any(|name| name.as_encoded_bytes().ends_with(b".git")) {
+            guard.search(root, depth, true);
+        }
+    }
+}
+
+fn names() -> impl Iterator<Item = (&'static str, Placeholder)> {
+    let files = FILES.into_iter().map(|name| (name, Placeholder::File));
+    files.chain(FOLDERS.into_iter().map(|name| (name, Placeholder::Folder)))
+}
+
+fn is_sought(entry: &OsStr) -> bool {
+    let first_names = names().filter_map(|(name, _)| name.split('/').next());
+    entry.as_encoded_bytes().starts_with(b".")
+        && first_names.chain([GIT_FILE]).any(|name| entry.eq_ignore_ascii_case(name))
+}
+
+impl Guard<'_> {
+    fn search(&mut self, folder: &Path, depth: u8, is_root: bool) {
+        let Ok(listing) = self.scanner.list(folder, "protected names", is_sought) else {
+            // Its owner could open it again, and it may hold anything.
+            let source = "the protection of a folder that could not be searched for protected names";
+            return self.plan.rules.protected.insert(PathRule::literal(folder, source));
+        };
+        let git = listing.found.iter().find(|name| name.eq_ignore_ascii_case(GIT_FILE));
+        let absent_too = is_root || git.is_some();
+        for (name, placeholder) in names().filter(|_| absent_too || !listing.found.is_empty()) {
+            if absent_too || folder.join(name).symlink_metadata().is_ok() {
+                self.protect(folder, name, name, placeholder);
+            }
+        }
+        if git.is_some() {
+            self.git_entry(folder);
+        }
+        for name in listing.folders.iter().filter(|name| depth > 1 && *name != "node_modules") {
+            self.search(&folder.join(name), depth - 1, false);
+        }
+    }
+
+    fn git_entry(&mut self, folder: &Path) {
+        let entry = links::resolve_from(folder, Path::new(GIT_FILE));
+        if entry.real.is_dir() {
+            let links = entry.links.iter().map(|link| PathRule::literal(link, source(GIT_FILE)));
+            self.plan.rules.protected.extend(links);
+            return self.repository(&entry.real);
+        }
+        self.protect(folder, GIT_FILE, GIT_FILE, Placeholder::File);
+        if let Some(target) = worktree::read_pointer(&entry.real, "gitdir: ") {
+            self.repository(&links::resolve_from(folder, &target).real);
+        }
+    }
+
+    /// Guards a `.git` folder, a submodule's, or a worktree's share of one.
+    fn repository(&mut self, folder: &Path) {
+        if !folder.is_dir() || !self.plan.may_be_written(folder) || !self.seen_repositories.insert(folder.to_owned()) {
+            return;
+        }
+        self.protect(folder, "config.worktree", GIT_CONFIG, Placeholder::File);
+        self.protect(folder, "commondir", GIT_COMMONDIR, Placeholder::Dot);
+        if folder.parent().is_some_and(|parent| parent.ends_with("worktrees")) && !folder.join("objects").exists() {
+            return;
+        }
+        self.protect(folder, "config", GIT_CONFIG, Placeholder::File);
+        self.protect(folder, "hooks", GIT_HOOKS, Placeholder::Folder);
+        for (parent, depth, later) in [
+            ("worktrees", 1, [("*/commondir", GIT_CONFIG), ("*/config.worktree", GIT_CONFIG)]),
+            ("modules", MAX_MODULE_DEPTH, [("*/config", GIT_CONFIG), ("*/hooks", GIT_HOOKS)]),
+        ] {
+            let parent = folder.join(parent);
+            for (pattern, name) in later.into_iter().filter(|(_, name)| !is_open(self.policy, name)) {
+                self.plan.rules.protected.insert(PathRule::new(&parent, Glob::new(pattern), source(name)));
+            }
+            self.repositories_under(&parent, depth);
+        }
+    }
+
+    fn repositories_under(&mut self, parent: &Path, depth: u8) {
+        let Ok(listing) = self.scanner.list(parent, "folders", |_| false) else {
+            return self.plan.rules.protected.insert(PathRule::literal(parent, source(GIT_CONFIG)));
+        };
+        for folder in listing.folders.iter().map(|name| parent.join(name)) {
+            // Going by the protected files themselves, since a command can take the others away for a while.
+            let marks = ["config", "commondir"].map(|mark| folder.join(mark).symlink_metadata());
+            match marks.iter().any(|mark| mark.as_ref().is_ok_and(|status| !status.is_dir())) {
+                true => self.repository(&folder),
+                false if depth > 1 || folder.read_dir().is_err() => {
+                    self.repositories_under(&folder, depth.saturating_sub(1))
+                }
+                false => {}
+            }
+        }
+    }
+
+    /// Protects `entry` of `folder`, unless the policy has opened `name`.
+    fn protect(&mut self, folder: &Path, entry: &str, name: &str, placeholder: Placeholder) {
+        if !is_open(self.policy, name) {
+            let resolved = links::resolve_from(folder, Path::new(entry));
+            self.plan.protect(&PathRule::literal(folder, source(name)), resolved, placeholder);
+        }
+    }
+}
+
+fn is_open(policy: &Policy, name: &str) -> bool {
+    let files = &policy.config.filesystem;
+    name == GIT_CONFIG && files.allow_git_config || files.unprotect.iter().any(|given| is_opened_by(name, given))
+}
+
+fn source(name: &str) -> String {
+    match name {
+        GIT_CONFIG => "the protection of git's config, which filesystem.allowGitConfig opens".to_owned(),
+        _ => format!("the protected name {name}, which filesystem.unprotect [{name:?}] opens"),
+    }
+}

@@ -1,0 +1,30 @@
+//! The JSON Schema of settings files, for editors and for generating the TypeScript types.
+
+use schemars::generate::SchemaSettings;
+use serde_json::Value;
+
+use super::config::Config;
+
+pub fn document() -> Value {
+    let mut schema = SchemaSettings::draft07().into_generator().into_root_schema_for::<Config>().to_value();
+    tidy(&mut schema, false);
+    schema
+}
+
+/// An absent key is written by leaving it out, so the schema has no `null` (but as a limit) and no unknown keys.
+fn tidy(value: &mut Value, keeps_null: bool) {
+    let Some(object) = value.as_object_mut() else {
+        return value.as_array_mut().into_iter().flatten().for_each(|item| tidy(item, keeps_null));
+    };
+    if object.get("properties").is_some_and(|properties| properties.get("properties").is_none()) {
+        object.insert("additionalProperties".into(), false.into());
+    }
+    let is_schema = ["type", "$ref", "anyOf", "description"].iter().any(|key| object.contains_key(*key));
+    object.retain(|key, _| !is_schema || key != "default" && key != "format");
+    for key in ["type", "anyOf"].into_iter().filter(|_| !keeps_null) {
+        if let Some(Value::Array(choices)) = object.get_mut(key) {
+            choices.retain(|choice| choice != "null" && choice["type"] != "null");
+        }
+    }
+    object.iter_mut().for_each(|(key, inner)| tidy(inner, keeps_null || key == "Limits"));
+}

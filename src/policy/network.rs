@@ -1,0 +1,118 @@
+//! Which hosts a command may reach.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+
+use ipnet::IpNet;
+
+use super::address::{parse_range, readings, special_kind};
+use super::config::{NetworkConfig, NetworkMode};
+use super::host::{Destination, Host, HostList, Hosts};
+
+pub const NOT_LISTED: &str = "host is not on the allow list";
+
+#[derive(Debug, Default)]
+pub struct NetworkRules {
+    pub mode: NetworkMode,
+    /// Whether an unlisted host is refused without asking anybody.
+    pub strict: bool,
+    allowed: HostList,
+    denied: HostList,
+    denied_reasons: BTreeMap<String, String>,
+    denied_ranges: Vec<IpNet>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Listing {
+    /// By this entry.
+    Allowed(String),
+    /// For this reason.
+    Denied(String),
+    Unlisted,
+}
+
+impl NetworkRules {
+    pub fn new(config: &NetworkConfig) -> Self {
+        Self {
+            mode: config.mode,
+            strict: config.strict_allowlist,
+            allowed: HostList::new(&config.allowed_domains),
+            denied: HostList::new(&config.denied_domains),
+            denied_reasons: config.denied_domain_reasons.clone(),
+            denied_ranges: config.denied_resolved_addresses.iter().filter_map(|text| parse_range(text)).collect(),
+        }
+    }
+
+    /// Allows nothing and asks nobody.
+    pub fn closed() -> Self {
+        Self { strict: true, ..Self::default() }
+    }
+
+    pub fn listing(&self, destination: &Destination) -> Listing {
+        if let Some(entry) = spellings(destination).find_map(|spelling| self.denied.find(&spelling)) {
+            let reason = self.denied_reasons.get(entry).cloned();
+            return Listing::Denied(reason.unwrap_or_else(|| "host is on the deny list".to_owned()));
+        }
+        let by_port =
+            || self.host_ports().contains(&destination.port).then(|| format!("localhost:{}", destination.port));
+        match self.allowed.find(destination) {
+            Some(entry) => Listing::Allowed(entry.to_owned()),
+            None if is_plain_loopback(&destination.host) => by_port().map_or(Listing::Unlisted, Listing::Allowed),
+            None => Listing::Unlisted,
+        }
+    }
+
+    /// Judges one address that `name` resolved to. `own` holds the addresses of this machine's interfaces.
+    pub fn check_resolved(&self, name: &Host, resolved: SocketAddr, own: &[IpAddr]) -> Result<(), &'static str> {
+        let literal = |address| Destination::from(SocketAddr::new(address, resolved.port()));
+        if readings(resolved.ip()).any(|address| self.denied.names(&literal(address))) {
+            return Err("a denied address");
+        }
+        if self.allowed.names(&literal(resolved.ip())) {
+            return Ok(());
+        }
+        if name.is_local() {
+            return if resolved.ip().to_canonical().is_loopback() { Ok(()) } else { Err("a non-loopback address") };
+        }
+        self.check_address(resolved.ip(), own)
+    }
+
+    pub fn check_address(&self, address: IpAddr, own: &[IpAddr]) -> Result<(), &'static str> {
+        readings(address).try_for_each(|address| match special_kind(address) {
+            Some(kind) => Err(kind),
+            None if own.contains(&address) => Err("one of this host's addresses"),
+            None if self.denied_ranges.iter().any(|range| range.contains(&address)) => Err("a denied address"),
+            None => Ok(()),
+        })
+    }
+
+    /// The loopback ports that are the host's rather than the command's own: those listed as `localhost:PORT`.
+    pub fn host_ports(&self) -> BTreeSet<u16> {
+        let is_local = |hosts: &Hosts| matches!(hosts, Hosts::One(host) if is_plain_loopback(host));
+        self.allowed.patterns().filter(|(hosts, _)| is_local(hosts)).filter_map(|(_, port)| *port).collect()
+    }
+
+    /// Every port that an allow entry names.
+    pub fn named_ports(&self) -> BTreeSet<u16> {
+        self.allowed.patterns().filter_map(|(_, port)| *port).collect()
+    }
+}
+
+fn is_plain_loopback(host: &Host) -> bool {
+    match host {
+        Host::Name(name) => name == "localhost",
+        Host::Ip(address) => *address == Ipv4Addr::LOCALHOST || address.is_ipv6() && address.is_loopback(),
+    }
+}
+
+/// A deny holds for every way of writing the same place.
+fn spellings(destination: &Destination) -> impl Iterator<Item = Destination> {
+    let mut hosts = match destination.host {
+        Host::Ip(address) => readings(address).map(Host::from).collect(),
+        Host::Name(_) => vec![destination.host.clone()],
+    };
+    if is_plain_loopback(&destination.host) {
+        hosts.push(Host::Name("localhost".to_owned()));
+    }
+    hosts.into_iter().map(|host| Destination { host, port: destination.port })
+}

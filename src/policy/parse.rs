@@ -1,0 +1,197 @@
+//! Checks a document against the configuration's types. Every way of giving a policy comes through here.
+
+use std::fmt;
+
+use serde::Serialize;
+use serde_json::Value;
+use serde_path_to_error::Segment;
+
+use super::config::Config;
+use super::{keys, lint};
+use crate::{Error, Result};
+
+/// How much of what looks wrong is an error rather than a warning.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Strictness {
+    /// `SandboxManager`: only a wrong type. Most callers answer an error by running with no sandbox.
+    Manager,
+    /// Settings files: all but an unknown key that could not have restricted anything.
+    Settings,
+    /// `createSandbox`: everything.
+    Strict,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct KeyPath(pub Vec<Value>);
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Issue {
+    pub path: KeyPath,
+    pub message: String,
+    #[serde(rename = "code")]
+    pub kind: IssueKind,
+}
+
+/// Named as Zod names them.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum IssueKind {
+    InvalidType,
+    UnrecognizedKeys,
+    Custom,
+}
+
+pub struct Checked {
+    /// With no unknown key left in it.
+    pub document: Value,
+    pub warnings: Vec<String>,
+}
+
+pub fn check(mut document: Value, strictness: Strictness) -> Result<Checked> {
+    let fail = |issue: Issue| Error::Policy(issue.to_string());
+    let nulls = take_nulls(&mut document, &KeyPath::default());
+    let (config, unknown) = read(&mut document).map_err(fail)?;
+    let lenient = strictness == Strictness::Manager;
+    let mut warnings = Vec::new();
+    for (issue, may_restrict) in unknown {
+        if strictness == Strictness::Strict || may_restrict && !lenient {
+            return Err(fail(issue));
+        }
+        warnings.push(format!("{issue}; it is ignored"));
+    }
+    if let Some(issue) = lint::unusable(&config).into_iter().next() {
+        return Err(fail(issue));
+    }
+    for issue in lint::suspect(&config).into_iter().chain(nulls.into_iter().filter(|_| !lenient)) {
+        if !lenient {
+            return Err(fail(issue));
+        }
+        warnings.push(issue.to_string());
+    }
+    Ok(Checked { document, warnings })
+}
+
+/// Checks what only the whole of several layers can show.
+pub fn check_whole(config: &Config) -> Result<()> {
+    lint::inconsistent(config).first().map_or(Ok(()), |issue| Err(Error::Policy(issue.to_string())))
+}
+
+pub(super) fn typed(document: &Value) -> Result<Config, Issue> {
+    serde_path_to_error::deserialize(document).map_err(|error| {
+        let path = error.path().iter().filter_map(|segment| match segment {
+            Segment::Seq { index } => Some(Value::from(*index)),
+            Segment::Map { key } => Some(Value::from(key.as_str())),
+            Segment::Enum { .. } | Segment::Unknown => None,
+        });
+        let path = KeyPath(path.collect());
+        let message = error.into_inner().to_string();
+        match message.strip_prefix("missing field `") {
+            Some(key) => path.with(key.trim_end_matches('`')).issue(IssueKind::InvalidType, "Required"),
+            None => path.issue(IssueKind::InvalidType, in_json_terms(&message)),
+        }
+    })
+}
+
+fn in_json_terms(message: &str) -> String {
+    let words = [
+        ("a sequence", "a list"),
+        ("type: sequence", "type: list"),
+        ("a map", "an object"),
+        ("type: map", "type: object"),
+        ("unknown variant", "unknown value"),
+        ("a nonzero u16", "a port from 1 to 65535"),
+        ("a nonzero u64", "a whole number above 0"),
+        ("expected f64", "expected a number"),
+        ("expected u32", "expected a whole number"),
+        ("expected u8", "expected a small whole number"),
+    ];
+    words.into_iter().fold(message.to_owned(), |message, (rust, json)| message.replace(rust, json))
+}
+
+/// Parses a document and takes its unknown keys out, each with whether it might have been meant to restrict.
+pub(super) fn read(document: &mut Value) -> Result<(Config, Vec<(Issue, bool)>), Issue> {
+    let config = typed(document)?;
+    // What comes back out of the types has every known key and no other.
+    let known = serde_json::to_value(&config).unwrap_or_default();
+    let mut unknown = Vec::new();
+    take_unknown(document, &known, &KeyPath::default(), &mut unknown)?;
+    Ok((config, unknown))
+}
+
+fn take_unknown(given: &mut Value, known: &Value, at: &KeyPath, found: &mut Vec<(Issue, bool)>) -> Result<(), Issue> {
+    match (given, known) {
+        (Value::Object(given), Value::Object(known)) => {
+            for (key, value) in given.iter_mut() {
+                match known.get(key) {
+                    Some(known) => take_unknown(value, known, &at.with(key.as_str()), found)?,
+                    None => found.push(keys::explain_unknown(at, key, value, known)),
+                }
+            }
+            given.retain(|key, _| known.contains_key(key));
+        }
+        (Value::Array(given), Value::Array(known)) => {
+            for (index, (item, known)) in given.iter_mut().zip(known).enumerate().filter(|(_, it)| !it.0.is_string()) {
+                take_unknown(item, known, &at.with(index), found)?;
+            }
+        }
+        // Serde would read a list as an object's fields in order, and an object as one of a choice of words.
+        (Value::Array(_), _) => return Err(at.issue(IssueKind::InvalidType, "expected an object, not a list")),
+        (Value::Object(_), _) => return Err(at.issue(IssueKind::InvalidType, "expected a string, not an object")),
+        _ => {}
+    }
+    Ok(())
+}
+
+/// `null` means something only as a limit, and inside a rule's `when`, which is the caller's own.
+pub(super) fn take_nulls(value: &mut Value, at: &KeyPath) -> Vec<Issue> {
+    let mut found = Vec::new();
+    match value {
+        Value::Object(object) if at.0 != ["limits"] => object.retain(|key, value| {
+            match (key.as_str(), &mut *value) {
+                ("when", _) => return true,
+                (_, Value::Null) => found.push(at.with(key.as_str()).issue(IssueKind::InvalidType, "must not be null")),
+                (_, value) => found.extend(take_nulls(value, &at.with(key.as_str()))),
+            }
+            !value.is_null()
+        }),
+        Value::Array(items) => {
+            for (index, item) in items.iter_mut().enumerate().filter(|(_, item)| item.is_object()) {
+                found.extend(take_nulls(item, &at.with(index)));
+            }
+        }
+        _ => {}
+    }
+    found
+}
+
+impl KeyPath {
+    pub fn of(dotted: &str) -> Self {
+        Self(dotted.split('.').map(Value::from).collect())
+    }
+
+    pub fn with(&self, step: impl Into<Value>) -> Self {
+        Self(self.0.iter().cloned().chain([step.into()]).collect())
+    }
+
+    pub fn issue(&self, kind: IssueKind, message: impl Into<String>) -> Issue {
+        Issue { path: self.clone(), message: message.into(), kind }
+    }
+}
+
+impl fmt::Display for KeyPath {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().enumerate().try_for_each(|(index, step)| match step {
+            Value::String(key) => write!(out, "{}{}", if index == 0 { "" } else { "." }, key.escape_debug()),
+            _ => write!(out, "[{step}]"),
+        })
+    }
+}
+
+impl fmt::Display for Issue {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.path.0.is_empty() {
+            true => write!(out, "the policy: {}", self.message),
+            false => write!(out, "{}: {}", self.path, self.message),
+        }
+    }
+}

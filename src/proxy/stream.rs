@@ -1,0 +1,146 @@
+//! The byte streams that the proxy reads and writes.
+
+use std::io::{self, ErrorKind, IoSlice};
+use std::ops::Deref;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
+use tokio::net::TcpStream;
+
+/// A TCP stream that can be watched and spliced while a protocol library owns a clone of it.
+#[derive(Clone, Debug)]
+pub struct Socket(Arc<TcpStream>);
+
+pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
+
+pub enum Stream {
+    Tcp(Socket),
+    /// Anything that cannot be spliced.
+    Other(Box<dyn Duplex>),
+}
+
+impl Socket {
+    pub fn new(stream: TcpStream) -> Self {
+        // The programs at the two ends have already chosen when to send.
+        let _ = stream.set_nodelay(true);
+        Self(Arc::new(stream))
+    }
+
+    pub async fn peek_first(&self) -> Option<u8> {
+        let mut first = [0];
+        (self.peek(&mut first).await.ok()? == 1).then_some(first[0])
+    }
+
+    /// Resolves once the peer has stopped sending, without taking any of what it sent.
+    pub async fn hung_up(&self) {
+        loop {
+            // A client that only half-closed deserves the chance of a quick answer.
+            tokio::time::sleep(Duration::from_millis(200)).await;
+            if self.ready(Interest::READABLE).await.map_or(true, |state| state.is_read_closed()) {
+                return;
+            }
+        }
+    }
+
+    /// Makes closing this socket an error at the far end, rather than an orderly end of data.
+    pub fn reset(&self) -> io::Result<()> {
+        Ok(rustix::net::sockopt::set_socket_linger(&*self.0, Some(Duration::ZERO))?)
+    }
+
+    pub fn finish_writing(&self) -> io::Result<()> {
+        match rustix::net::shutdown(&*self.0, rustix::net::Shutdown::Write) {
+            Err(rustix::io::Errno::NOTCONN) => Ok(()),
+            other => Ok(other?),
+        }
+    }
+
+    fn poll_send(&self, context: &mut Context<'_>, send: impl Fn() -> io::Result<usize>) -> Poll<io::Result<usize>> {
+        loop {
+            ready!(self.poll_write_ready(context))?;
+            match send() {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                other => return Poll::Ready(other),
+            }
+        }
+    }
+}
+
+impl Deref for Socket {
+    type Target = TcpStream;
+
+    fn deref(&self) -> &TcpStream {
+        &self.0
+    }
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        loop {
+            ready!(self.poll_read_ready(context))?;
+            match self.try_read_buf(buffer) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                other => return Poll::Ready(other.map(drop)),
+            }
+        }
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_send(context, || self.try_write(bytes))
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_send(context, || self.try_write_vectored(parts))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(self.finish_writing())
+    }
+}
+
+impl Stream {
+    fn inner(self: Pin<&mut Self>) -> Pin<&mut dyn Duplex> {
+        Pin::new(match self.get_mut() {
+            Self::Tcp(socket) => socket,
+            Self::Other(stream) => stream.as_mut(),
+        })
+    }
+}
+
+impl AsyncRead for Stream {
+    fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        self.inner().poll_read(context, buffer)
+    }
+}
+
+impl AsyncWrite for Stream {
+    fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.inner().poll_write(context, bytes)
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.inner().poll_flush(context)
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.inner().poll_shutdown(context)
+    }
+}

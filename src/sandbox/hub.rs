@@ -1,0 +1,180 @@
+//! What all the sandboxes of one host have in common: the control socket, the key for tickets, the runtime.
+
+use std::collections::HashMap;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use tokio::runtime::Handle;
+
+use super::mailbox::Mailbox;
+use super::scratch::ScratchSpace;
+use super::ticket::{Ticket, TicketKey};
+use super::{Options, Sandbox, session};
+use crate::backend::{Features, control};
+use crate::error::Step;
+use crate::outcome::Enforcement;
+use crate::policy::Policy;
+use crate::{Error, Locked, Result, VERSION, helper, proxy};
+
+pub struct Hub {
+    pub runtime: Handle,
+    pub mailbox: Arc<Mailbox>,
+    pub executable: PathBuf,
+    /// The executable, and whatever else the next launch would load.
+    pub(super) own_files: Vec<PathBuf>,
+    pub(super) proxy: Arc<proxy::Shared>,
+    pub(super) scratch_space: ScratchSpace,
+    key: TicketKey,
+    address: Mutex<Option<String>>,
+    features: Mutex<Option<Features>>,
+    sandboxes: Mutex<HashMap<u64, Weak<Sandbox>>>,
+    /// The policies that `SandboxManager` has wrapped under. Its strings keep their file rules for the host's life.
+    snapshots: Mutex<Vec<Arc<Policy>>>,
+    last_id: AtomicU64,
+}
+
+impl Hub {
+    pub fn new(
+        runtime: Handle,
+        executable: PathBuf,
+        mut own_files: Vec<PathBuf>,
+        mailbox: Mailbox,
+    ) -> Result<Arc<Self>> {
+        own_files.push(executable.clone());
+        Ok(Arc::new(Self {
+            runtime,
+            mailbox: Arc::new(mailbox),
+            executable,
+            own_files,
+            proxy: Arc::default(),
+            scratch_space: ScratchSpace::default(),
+            key: TicketKey::generate()?,
+            address: Mutex::default(),
+            features: Mutex::default(),
+            sandboxes: Mutex::default(),
+            snapshots: Mutex::default(),
+            last_id: AtomicU64::new(0),
+        }))
+    }
+
+    /// What this machine offers, found once by having the executable try it.
+    pub fn features(&self) -> Result<Features> {
+        let mut known = self.features.locked();
+        if let Some(features) = &*known {
+            return Ok(features.clone());
+        }
+        let (version, features): (String, Features) = helper::ask(&self.executable, "--probe")?.0;
+        if version != VERSION {
+            let executable = self.executable.display();
+            return Err(Error::Unsupported(format!(
+                "{executable} is version {version}, not {VERSION}. Reinstall cordon-sandbox"
+            )));
+        }
+        Ok(known.insert(features).clone())
+    }
+
+    /// What this machine enforces for an ordinary policy.
+    pub fn enforcement(&self) -> Enforcement {
+        match self.features() {
+            Ok(features) => crate::backend::enforcement(&features),
+            Err(error) => Enforcement::none(format!("{error}. If that lasts, reinstall cordon-sandbox")),
+        }
+    }
+
+    pub fn set_features(&self, features: Features) {
+        *self.features.locked() = Some(features);
+    }
+
+    /// Serves a launcher that is already connected and needs no checking.
+    pub async fn serve_one(self: &Arc<Self>, launcher: UnixStream, sandbox: &Sandbox) -> Result<()> {
+        let ticket = Ticket { sandbox: sandbox.id, snapshot: None, run: 0, options: Default::default() };
+        session::serve(self.clone(), launcher, Some(ticket)).await.step("serve the launcher")
+    }
+
+    /// For a host that is about to exit.
+    pub fn retire_all(&self) {
+        let sandboxes: Vec<_> = self.sandboxes.locked().values().filter_map(Weak::upgrade).collect();
+        sandboxes.iter().for_each(|sandbox| sandbox.retire());
+        if let Some(address) = self.address.locked().take() {
+            control::unlisten(&address);
+        }
+    }
+
+    pub(super) fn next_id(&self) -> u64 {
+        self.last_id.fetch_add(1, Ordering::Relaxed) + 1
+    }
+
+    pub(super) fn register(&self, sandbox: &Arc<Sandbox>) {
+        self.sandboxes.locked().insert(sandbox.id, Arc::downgrade(sandbox));
+    }
+
+    pub(super) fn unregister(&self, id: u64) {
+        self.sandboxes.locked().remove(&id);
+    }
+
+    pub(super) fn snapshot(&self, policy: &Arc<Policy>) -> usize {
+        let mut snapshots = self.snapshots.locked();
+        let is_same = |known: &Arc<Policy>| known.document() == policy.document() && known.origin == policy.origin;
+        snapshots.iter().rposition(|known| Arc::ptr_eq(known, policy) || is_same(known)).unwrap_or_else(|| {
+            snapshots.push(policy.clone());
+            snapshots.len() - 1
+        })
+    }
+
+    /// The words that a wrapped command starts with.
+    pub(super) fn launcher_for(self: &Arc<Self>, ticket: &Ticket) -> Result<Vec<String>> {
+        let ticket = format!("{}.{}", self.address()?, self.key.seal(ticket)?);
+        Ok(vec![self.executable.display().to_string(), "launch".to_owned(), ticket])
+    }
+
+    pub(super) fn open_ticket(&self, sealed: &str) -> Result<Ticket> {
+        self.key.open(sealed)
+    }
+
+    /// The sandbox that a ticket is for, and the policy that it was issued under if that is fixed.
+    pub(super) fn redeem(self: &Arc<Self>, ticket: &Ticket) -> Result<(Arc<Sandbox>, Option<Arc<Policy>>)> {
+        let snapshot = ticket.snapshot.and_then(|index| self.snapshots.locked().get(index).cloned());
+        let sandbox = self.sandboxes.locked().get(&ticket.sandbox).and_then(Weak::upgrade);
+        match (sandbox, &snapshot) {
+            (Some(sandbox), _) => Ok((sandbox, snapshot)),
+            (None, Some(policy)) => {
+                let sandbox = Sandbox::open(self, policy.clone(), Options::default(), Arc::default())?;
+                sandbox.offline.store(true, Ordering::Relaxed);
+                Ok((sandbox, snapshot))
+            }
+            (None, None) => Err(Error::Closed),
+        }
+    }
+
+    fn address(self: &Arc<Self>) -> Result<String> {
+        let mut known = self.address.locked();
+        if let Some(address) = &*known {
+            return Ok(address.clone());
+        }
+        let (listener, address) = control::listen()?;
+        let _in_runtime = self.runtime.enter();
+        let listener = into_async(listener).step("listen for launchers")?;
+        self.runtime.spawn(self.clone().accept(listener));
+        Ok(known.insert(address).clone())
+    }
+
+    async fn accept(self: Arc<Self>, listener: tokio::net::UnixListener) {
+        loop {
+            match listener.accept().await.and_then(|(stream, _)| stream.into_std()) {
+                Ok(stream) => drop(tokio::spawn(session::serve(self.clone(), stream, None))),
+                Err(error) => {
+                    tracing::warn!("cannot accept a launcher: {error}");
+                    tokio::time::sleep(Duration::from_millis(20)).await;
+                }
+            }
+        }
+    }
+}
+
+fn into_async(listener: UnixListener) -> std::io::Result<tokio::net::UnixListener> {
+    listener.set_nonblocking(true)?;
+    tokio::net::UnixListener::from_std(listener)
+}

@@ -1,0 +1,255 @@
+//! The host's side of one launch: hands out the plan, then follows the command to its end.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::net::unix::pipe::Receiver;
+use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use tokio::sync::mpsc;
+use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::time::timeout;
+
+use super::command::Command;
+use super::events::{Event, Kind, Violation};
+use super::hub::Hub;
+use super::ticket::Ticket;
+use crate::backend::{self, SharedNetwork, control};
+use crate::outcome::{Backend, Ending, NOT_STARTED, Status, Usage};
+use crate::plan::Network;
+use crate::policy::Policy;
+use crate::proxy::{self, Gate, Overseer, dns};
+use crate::wire::{AsyncLink, Door, Hello, Launch, Order, Report};
+use crate::{Error, Result, random};
+
+const HELLO_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long what a command sent just before its end may take to be delivered.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// What has to be undone or awaited when the command ends.
+#[derive(Default)]
+struct Leftovers {
+    listeners: Vec<JoinHandle<()>>,
+    broker: Option<JoinHandle<()>>,
+    tree: Option<OwnedFd>,
+    placeholders: Vec<backend::Placeholder>,
+    slow_to_close: Vec<OwnedFd>,
+    failure: Option<String>,
+}
+
+/// `ticket` is given when the launcher is this process's own other half.
+pub async fn serve(hub: Arc<Hub>, stream: UnixStream, ticket: Option<Ticket>) -> io::Result<()> {
+    let checked = if ticket.is_some() { Ok(()) } else { control::check_launcher(&stream) };
+    let mut link = AsyncLink::new(stream)?;
+    if let Err(error) = checked {
+        return link.send(&Order::Refuse(error.to_string()), &[]).await;
+    }
+    let (hello, _): (Hello, _) = timeout(HELLO_TIMEOUT, link.receive()).await??;
+    let ticket = ticket.map_or_else(|| hub.open_ticket(&hello.ticket), Ok);
+    let redeemed = ticket.and_then(|ticket| Ok((hub.redeem(&ticket)?, ticket)));
+    let ((sandbox, snapshot), ticket) = match redeemed {
+        Ok(redeemed) => redeemed,
+        Err(error) => return link.send(&Order::Refuse(error.to_string()), &[]).await,
+    };
+    let (command, orders) = Command::new(sandbox.clone(), ticket.run, ticket.options, hello.command, hello.pid);
+    let key = hub.next_id();
+    sandbox.commands.send_modify(|commands| drop(commands.running.insert(key, command.clone())));
+
+    let mut leftovers = Leftovers::default();
+    let (ending, last_word) = match run(&command, snapshot, hello.cwd, &mut link, orders, &mut leftovers).await {
+        Ok(ending) => (ending, Order::Done),
+        Err(error) => {
+            (ended(Status::Exited(NOT_STARTED)), Order::Refuse(leftovers.failure.insert(error.to_string()).clone()))
+        }
+    };
+    command.finish(ending, leftovers.failure);
+    sandbox.commands.send_modify(|commands| drop(commands.running.remove(&key)));
+    let said = link.send(&last_word, &[]).await;
+    if !leftovers.slow_to_close.is_empty() {
+        spawn_blocking(move || {
+            // The launcher has to let go first.
+            std::thread::sleep(Duration::from_millis(5));
+            drop(leftovers.slow_to_close);
+        });
+    }
+    said
+}
+
+fn ended(status: Status) -> Ending {
+    Ending { status, limit: None, usage: Usage::default() }
+}
+
+/// An error means that the launcher was never told to go.
+async fn run(
+    command: &Arc<Command>,
+    snapshot: Option<Arc<Policy>>,
+    launched_in: String,
+    link: &mut AsyncLink,
+    mut orders: mpsc::UnboundedReceiver<Order>,
+    leftovers: &mut Leftovers,
+) -> Result<Ending> {
+    let preparing = command.clone();
+    let prepared = spawn_blocking(move || prepare(&preparing, snapshot, launched_in)).await;
+    let (launch, network) = prepared.map_err(|error| Error::Refused(format!("cannot plan the command: {error}")))??;
+    let sandbox = &command.sandbox;
+    let stand_ins = if network.is_some() { sandbox.stand_ins.clone() } else { Arc::default() };
+    let gate = Gate::new(command.clone(), sandbox.hub.proxy.clone(), stand_ins, launch.password.clone());
+    let _ = command.gate.set(Arc::downgrade(&gate));
+
+    let namespaces = network.as_deref().map(SharedNetwork::namespaces).unwrap_or_default();
+    let mut is_connected = link.send(&Order::Go(Box::new(launch)), &namespaces).await.is_ok();
+    let mut ending = ended(Status::Signalled(libc::SIGKILL));
+    while is_connected {
+        tokio::select! {
+            Some(order) = orders.recv() => drop(link.send(&order, &[]).await),
+            received = link.receive() => match received {
+                Ok((Report::Ended(reported), _)) => (ending, is_connected) = (reported, false),
+                Ok((report, mut attached)) => {
+                    if let Err(error) = leftovers.take(command, &gate, report, attached.pop()) {
+                        leftovers.failure = Some(format!("the host cannot serve the command: {error}"));
+                        command.order(Order::Kill);
+                    }
+                }
+                Err(error) => {
+                    if error.raw_os_error() == Some(libc::EMFILE) {
+                        leftovers.failure = Some(format!("the host cannot serve the command: {error}"));
+                    }
+                    let _ = link.send(&Order::Kill, &[]).await;
+                    is_connected = false;
+                }
+            }
+        }
+    }
+    leftovers.settle().await;
+    tokio::spawn(async move {
+        let _ = timeout(DRAIN_TIMEOUT, gate.idle()).await;
+        gate.drop_connections();
+    });
+    Ok(ending)
+}
+
+fn prepare(
+    command: &Command,
+    snapshot: Option<Arc<Policy>>,
+    launched_in: String,
+) -> Result<(Launch, Option<Arc<SharedNetwork>>)> {
+    let sandbox = &command.sandbox;
+    sandbox.ensure_open()?;
+    let policy = command.policy_over(&snapshot.unwrap_or_else(|| sandbox.policy()))?;
+    let mut plan = sandbox.plan(&policy, &command.options.overrides)?;
+    if command.is_offline() {
+        plan.network = Network::Gated { host_ports: [].into(), named_ports: [].into() };
+    }
+    let features = sandbox.hub.features()?;
+    let backend = backend::assess(&plan, &features, sandbox.options.shares_network)?.backend;
+    let network = if plan.network == Network::Host || backend != Backend::Namespaces {
+        None
+    } else {
+        sandbox.shared_network()?
+    };
+
+    plan.files.warnings.drain(..).for_each(|warning| command.warn(warning));
+    let cwd = plan.cwd.as_ref().map_or(launched_in, |cwd| cwd.display().to_string());
+    command.emit(&Event::Start { command_id: command.id.clone(), command: command.text.clone(), cwd, backend });
+    sandbox.audit.as_ref().map_or(Ok(()), |audit| audit.ensure_whole())?;
+    Ok((
+        Launch { plan, features, password: random::hex::<16>()?, explains_limits: !sandbox.options.reports_commands },
+        network,
+    ))
+}
+
+impl Leftovers {
+    fn take(
+        &mut self,
+        command: &Arc<Command>,
+        gate: &Arc<Gate>,
+        report: Report,
+        attached: Option<OwnedFd>,
+    ) -> io::Result<()> {
+        match (report, attached) {
+            (Report::Listener(Door::Dns), Some(socket)) => {
+                let socket = UdpSocket::from_std(nonblocking(socket)?)?;
+                self.listeners.push(tokio::spawn(dns::serve(socket, gate.stand_ins.clone())));
+            }
+            (Report::Listener(door), Some(socket)) => {
+                let listener = TcpListener::from_std(nonblocking(socket)?)?;
+                self.listeners.push(tokio::spawn(proxy::accept(gate.clone(), listener, door)));
+            }
+            (Report::Broker, Some(socket)) => {
+                self.broker =
+                    Some(tokio::spawn(hear_broker(command.clone(), gate.clone(), AsyncLink::new(socket.into())?)));
+            }
+            (Report::Tree, tree) => self.tree = tree,
+            (Report::Placeholder(path), Some(lock)) => {
+                self.placeholders.push(backend::Placeholder::adopt(path.into(), lock))
+            }
+            (Report::Discard, descriptor) => self.slow_to_close.extend(descriptor),
+            (Report::Failed(reason), _) => self.failure = Some(reason),
+            (report, _) => note(command, report),
+        }
+        Ok(())
+    }
+
+    /// Waits until the tree is dead and all that it was refused has been heard.
+    async fn settle(&mut self) {
+        // It need not be a pipe: it is only waited on, never read.
+        if let Some(Ok(tree)) = self.tree.take().map(Receiver::from_owned_fd_unchecked) {
+            let _ = tree.readable().await;
+        }
+        if let Some(broker) = self.broker.take() {
+            let _ = broker.await;
+        }
+        self.listeners.drain(..).for_each(|listener| listener.abort());
+        // Children before their folders.
+        self.placeholders.drain(..).rev().for_each(backend::Placeholder::release);
+    }
+}
+
+async fn hear_broker(command: Arc<Command>, gate: Arc<Gate>, mut link: AsyncLink) {
+    loop {
+        let admitted = match link.receive().await {
+            Ok((Report::Connection(door), mut attached)) => {
+                let client = attached.pop().and_then(|socket| TcpStream::from_std(nonblocking(socket).ok()?).ok());
+                client.is_some_and(|client| proxy::adopt(&gate, client, door))
+            }
+            Ok((Report::AreOwnServers(inodes), _)) => inodes.iter().all(|inode| command.may_reach_server(*inode)),
+            Ok((report, _)) => {
+                note(&command, report);
+                continue;
+            }
+            Err(_) => return,
+        };
+        if link.send(&Order::Admit(admitted), &[]).await.is_err() {
+            return;
+        }
+    }
+}
+
+fn note(command: &Command, report: Report) {
+    match report {
+        Report::File { access, path, denial } => command.record(Violation::of_file(access, Path::new(&path), &denial)),
+        Report::UnixSocket(path) => {
+            let grant = path
+                .to_str()
+                .filter(|path| path.starts_with('/'))
+                .map(|path| json!({ "network": { "allowUnixSockets": [path] } }));
+            let reason = "no entry of network.allowUnixSockets covers it";
+            command.record(Violation::new(Kind::UnixSocket, path.display().to_string(), reason, grant));
+        }
+        Report::Server(inode) => command.note_server(inode),
+        Report::Warning(message) => command.warn(message),
+        Report::NearLimit { limit, current, max } => {
+            command.emit(&Event::LimitWarning { command_id: command.id.clone(), limit, current, max });
+        }
+        other => tracing::debug!("unexpected report: {other:?}"),
+    }
+}
+
+fn nonblocking<T: From<OwnedFd>>(socket: OwnedFd) -> io::Result<T> {
+    rustix::io::ioctl_fionbio(socket.as_fd(), true)?;
+    Ok(socket.into())
+}

@@ -1,0 +1,99 @@
+//! What a wrapped command carries. The host keeps nothing for it, and nobody else can read or forge it.
+
+use std::path::PathBuf;
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use chacha20poly1305::aead::Aead;
+use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::plan::Overrides;
+use crate::{Error, Result, random};
+
+/// What the kernel takes as one argument, less room for the host's address.
+const MAX_SEALED_LENGTH: usize = (128 << 10) - 512;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Ticket {
+    pub sandbox: u64,
+    /// The policy at the time of wrapping. Without it, the sandbox's at the time of launch.
+    pub snapshot: Option<usize>,
+    pub run: u64,
+    pub options: RunOptions,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RunOptions {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command_id: Option<String>,
+    /// Reported in place of the command's own text.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command_text: Option<String>,
+    #[serde(flatten)]
+    pub overrides: Overrides,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub layers: Vec<Value>,
+    /// srt's `customConfig`, and the folder that its relative entries start from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub custom: Option<(Value, PathBuf)>,
+}
+
+pub struct TicketKey(XChaCha20Poly1305);
+
+impl TicketKey {
+    pub fn generate() -> Result<Self> {
+        Ok(Self(XChaCha20Poly1305::new(&random::bytes::<32>()?.into())))
+    }
+
+    pub fn seal(&self, ticket: &Ticket) -> Result<String> {
+        let nonce = random::bytes::<24>()?;
+        let plain = serde_json::to_vec(ticket).map_err(|error| Error::Policy(error.to_string()))?;
+        let sealed = self.0.encrypt(&nonce.into(), plain.as_slice()).ok();
+        let text = sealed.map(|sealed| BASE64_URL_SAFE_NO_PAD.encode([&nonce[..], &sealed].concat()));
+        text.filter(|text| text.len() <= MAX_SEALED_LENGTH)
+            .ok_or_else(|| Error::Policy("one command's own policy and variables may take 95 KiB at most".into()))
+    }
+
+    pub fn open(&self, text: &str) -> Result<Ticket> {
+        let open = || {
+            let bytes = BASE64_URL_SAFE_NO_PAD.decode(text).ok()?;
+            let (nonce, sealed) = bytes.split_first_chunk::<24>()?;
+            serde_json::from_slice(&self.0.decrypt(&(*nonce).into(), sealed).ok()?).ok()
+        };
+        open().ok_or_else(|| Error::Refused("the ticket was not issued by this host".into()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ticket(secret: &str) -> Ticket {
+        let overrides = Overrides { cwd: None, env: [("KEY".to_owned(), secret.to_owned())].into() };
+        Ticket { sandbox: 7, snapshot: None, run: 1, options: RunOptions { overrides, ..RunOptions::default() } }
+    }
+
+    #[test]
+    fn only_the_issuer_opens_a_ticket_and_only_unchanged() {
+        let key = TicketKey::generate().unwrap();
+        let sealed = key.seal(&ticket("hunter2")).unwrap();
+        assert_eq!(key.open(&sealed).unwrap().options.overrides.env["KEY"], "hunter2");
+        assert!(!String::from_utf8_lossy(&BASE64_URL_SAFE_NO_PAD.decode(&sealed).unwrap()).contains("hunter2"));
+        assert!(TicketKey::generate().unwrap().open(&sealed).is_err());
+        for at in 0..sealed.len() {
+            let other = if &sealed[at..=at] == "A" { "B" } else { "A" };
+            assert!(key.open(&format!("{}{other}{}", &sealed[..at], &sealed[at + 1..])).is_err());
+            assert!(key.open(&sealed[..at]).is_err());
+        }
+    }
+
+    #[test]
+    fn a_ticket_too_long_for_an_argument_is_refused() {
+        let key = TicketKey::generate().unwrap();
+        assert!(key.seal(&ticket(&"x".repeat(90 << 10))).is_ok());
+        assert!(key.seal(&ticket(&"x".repeat(96 << 10))).is_err());
+    }
+}

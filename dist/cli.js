@@ -20,7 +20,8 @@ try {
   // The tree must not outlive this process, however that ends.
   const child = spawn(loadNative().executable, ['--ends-with-parent', ...words], { stdio })
   // A terminal sends its own signals to the child as well.
-  const isFromTerminal = (/** @type {string} */ signal) => process.stdin.isTTY && (signal === 'SIGINT' || signal === 'SIGQUIT')
+  const isFromTerminal = (/** @type {string} */ signal) =>
+    process.stdin.isTTY && (signal === 'SIGINT' || signal === 'SIGQUIT')
   for (const signal of FORWARDED) process.on(signal, () => isFromTerminal(signal) || child.kill(signal))
   child.on('error', fail).on('exit', (code, signal) => {
     process.exitCode = code ?? 128

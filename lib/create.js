@@ -14,7 +14,14 @@ function probe() {
   try {
     return JSON.parse(getHost().probe())
   } catch (error) {
-    const guarantees = { writes: false, reads: false, protectedNames: false, network: false, unixSockets: false, processIsolation: false }
+    const guarantees = {
+      writes: false,
+      reads: false,
+      protectedNames: false,
+      network: false,
+      unixSockets: false,
+      processIsolation: false,
+    }
     return { backend: 'none', guarantees, warnings: [/** @type {Error} */ (error).message] }
   }
 }

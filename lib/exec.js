@@ -6,7 +6,10 @@ const { failure, shield } = require('./host.js')
 const { Kept } = require('./kept.js')
 
 /** What a shell's exit statuses mean when the program itself could not be run. */
-const CODE_BY_STATUS = new Map([[126, 'EACCES'], [127, 'ENOENT']])
+const CODE_BY_STATUS = new Map([
+  [126, 'EACCES'],
+  [127, 'ENOENT'],
+])
 
 /**
  * @param {() => import('./sandbox.js').Child} start
@@ -14,7 +17,8 @@ const CODE_BY_STATUS = new Map([[126, 'EACCES'], [127, 'ENOENT']])
  * @returns {ReturnType<import('../index.js').Sandbox['exec']>}
  */
 async function collect(start, { input, signal, onOutput, keepBytes }) {
-  if (input !== undefined && typeof input !== 'string' && !ArrayBuffer.isView(input)) throw failure('ERR_POLICY', 'input: expected text or bytes')
+  if (input !== undefined && typeof input !== 'string' && !ArrayBuffer.isView(input))
+    throw failure('ERR_POLICY', 'input: expected text or bytes')
   const kept = { stdout: new Kept(keepBytes), stderr: new Kept(keepBytes) }
   const child = start()
   for (const name of /** @type {const} */ (['stdout', 'stderr'])) {

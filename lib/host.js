@@ -79,7 +79,8 @@ function toAnswer(given) {
  */
 function shield(listener) {
   /** @param {unknown} error */
-  const report = (error) => warn(`a listener threw: ${error instanceof Error ? error.stack : 'something other than an Error'}`)
+  const report = (error) =>
+    warn(`a listener threw: ${error instanceof Error ? error.stack : 'something other than an Error'}`)
   try {
     const result = listener()
     if (result instanceof Promise) result.catch(report)
@@ -108,7 +109,8 @@ function encode(value) {
     if (typeof item === 'function' || (key === 'when' && item !== undefined)) return '[callback]'
     if (key === 'ruleCallbacks' && typeof item === 'object' && item) return {}
     // JSON would turn these into a null or an empty object, and a limit or a list would be lost.
-    if ((typeof item === 'number' && !Number.isFinite(item)) || item instanceof Set || item instanceof Map) return String(item)
+    if ((typeof item === 'number' && !Number.isFinite(item)) || item instanceof Set || item instanceof Map)
+      return String(item)
     return typeof item === 'string' ? wellFormed(item) : item
   }
   try {

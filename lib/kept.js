@@ -15,7 +15,8 @@ class Kept {
 
   /** @param {number} [limit] */
   constructor(limit = DEFAULT_BYTES) {
-    if (typeof limit !== 'number' || !(limit >= 0)) throw failure('ERR_POLICY', 'keepBytes: expected a number, 0 or above')
+    if (typeof limit !== 'number' || !(limit >= 0))
+      throw failure('ERR_POLICY', 'keepBytes: expected a number, 0 or above')
     this.#limit = Math.floor(Math.min(limit, MAX_BYTES))
   }
 

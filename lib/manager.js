@@ -111,7 +111,8 @@ const SandboxManager = {
     return loadNative().addon.quote(wrap(command, binShell, customConfig, abortSignal, options))
   },
   async wrapWithSandboxArgv(command, binShell, customConfig, abortSignal, _cwd, options) {
-    if (binShell && typeof binShell !== 'string') throw failure('ERR_UNSUPPORTED', 'binShell as an object is for Windows only')
+    if (binShell && typeof binShell !== 'string')
+      throw failure('ERR_UNSUPPORTED', 'binShell as an object is for Windows only')
     return { argv: wrap(command, binShell, customConfig, abortSignal, options), env: process.env }
   },
   registerCommandNetworkLists(commandId, lists) {
@@ -146,7 +147,8 @@ const SandboxManager = {
   getIgnoreViolations: () => config?.ignoreViolations,
   getEnableWeakerNestedSandbox: () => config?.enableWeakerNestedSandbox,
   getProxyPort: () => (native?.isInitialized() ? (config?.network?.httpProxyPort ?? hostProxy()?.[0]) : undefined),
-  getSocksProxyPort: () => (native?.isInitialized() ? (config?.network?.socksProxyPort ?? hostProxy()?.[0]) : undefined),
+  getSocksProxyPort: () =>
+    native?.isInitialized() ? (config?.network?.socksProxyPort ?? hostProxy()?.[0]) : undefined,
   getProxyAuthToken: () => hostProxy()?.[1],
   getLinuxHttpSocketPath: () => undefined,
   getLinuxSocksSocketPath: () => undefined,

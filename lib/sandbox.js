@@ -49,7 +49,11 @@ class Sandbox extends EventEmitter {
     refuseUnknown(options, EXEC_KEYS)
     options.signal?.throwIfAborted()
     const argv = typeof command === 'string' ? this.#inShell(command) : command
-    return collect(() => this.#start(argv, options, { stdio: [options.input === undefined ? 'ignore' : 'pipe', 'pipe', 'pipe'] }).child, options)
+    return collect(
+      () =>
+        this.#start(argv, options, { stdio: [options.input === undefined ? 'ignore' : 'pipe', 'pipe', 'pipe'] }).child,
+      options,
+    )
   }
 
   /** @type {Api['spawn']} */
@@ -57,7 +61,8 @@ class Sandbox extends EventEmitter {
     if (!Array.isArray(args)) return this.spawn(file, [], args)
     const { commandId, cwd, env, limits, policy, shell, uid, gid, argv0, ...forNode } = options
     for (const [name, value] of Object.entries({ uid, gid, argv0 })) {
-      if (value !== undefined) throw failure('ERR_POLICY', `${name}: not an option here${name === 'argv0' ? '' : '; use runAs in the policy'}`)
+      if (value !== undefined)
+        throw failure('ERR_POLICY', `${name}: not an option here${name === 'argv0' ? '' : '; use runAs in the policy'}`)
     }
     const argv = shell ? this.#inShell([file, ...args].join(' '), shell === true ? undefined : shell) : [file, ...args]
     return this.#start(argv, { commandId, cwd, env, limits, policy }, forNode).child
@@ -72,7 +77,10 @@ class Sandbox extends EventEmitter {
   /** @type {Api['wrapArgv']} */
   wrapArgv(argv, options = {}) {
     refuseUnknown(options, RUN_KEYS)
-    const { argv: [command, ...args], ticket } = this.#launcher(argv, options)
+    const {
+      argv: [command, ...args],
+      ticket,
+    } = this.#launcher(argv, options)
     const passing = this.#native.inheritable(ticket, Object.keys(process.env))
     return { command, args, env: Object.fromEntries(passing.map((name) => [name, process.env[name] ?? ''])) }
   }
@@ -84,10 +92,23 @@ class Sandbox extends EventEmitter {
     const limits = { ...JSON.parse(this.#native.policy()).limits, ...options.policy?.limits, ...options.limits }
     return Shell.open(limits, (argv, env, stdio, onViolation) => {
       // These two count for each run, so the shell applies them.
-      const own = { ...options, env: { ...env, ...options.env }, limits: { ...options.limits, timeoutMs: null, maxOutputBytes: null } }
+      const own = {
+        ...options,
+        env: { ...env, ...options.env },
+        limits: { ...options.limits, timeoutMs: null, maxOutputBytes: null },
+      }
       this.#native.launcher(encode({ layers: [{ limits }] }))
-      const { child, run } = this.#start([this.#native.findShell('bash'), ...argv], own, { stdio, detached: true }, onViolation)
-      return { child, forgetViolations: () => this.#native.forgetViolations(run), interrupt: (signal) => this.#native.interrupt(run, signal) }
+      const { child, run } = this.#start(
+        [this.#native.findShell('bash'), ...argv],
+        own,
+        { stdio, detached: true },
+        onViolation,
+      )
+      return {
+        child,
+        forgetViolations: () => this.#native.forgetViolations(run),
+        interrupt: (signal) => this.#native.interrupt(run, signal),
+      }
     })
   }
 
@@ -98,7 +119,8 @@ class Sandbox extends EventEmitter {
 
   /** @type {Api['expose']} */
   async expose(inner) {
-    if (!Number.isInteger(inner) || inner < 1 || inner > 65535) throw failure('ERR_POLICY', 'port: expected a number from 1 to 65535')
+    if (!Number.isInteger(inner) || inner < 1 || inner > 65535)
+      throw failure('ERR_POLICY', 'port: expected a number from 1 to 65535')
     const port = await this.#native.expose(inner)
     /** @type {Promise<void> | undefined} */
     let closing
@@ -153,10 +175,16 @@ class Sandbox extends EventEmitter {
    * @param {Omit<RunOptions, 'cwd'> & { cwd?: string | URL }} options
    */
   #launcher(argv, { commandId = randomUUID(), cwd, env = {}, limits, policy }) {
-    if (!Array.isArray(argv) || argv.length === 0 || argv.some((word) => typeof word !== 'string' || word.includes('\0'))) {
+    if (
+      !Array.isArray(argv) ||
+      argv.length === 0 ||
+      argv.some((word) => typeof word !== 'string' || word.includes('\0'))
+    ) {
       throw failure('ERR_POLICY', 'command: expected text, or a list of strings, with no NUL character')
     }
-    const variables = Object.entries(env).flatMap(([name, value]) => (value === undefined ? [] : [[name, String(value)]]))
+    const variables = Object.entries(env).flatMap(([name, value]) =>
+      value === undefined ? [] : [[name, String(value)]],
+    )
     const ticket = encode({
       commandId,
       cwd: cwd instanceof URL ? fileURLToPath(cwd) : cwd,
@@ -176,7 +204,11 @@ class Sandbox extends EventEmitter {
    * @returns {{ child: Child, run: number }}
    */
   #start(argv, options, forNode, onViolation) {
-    const { argv: [launcher, ...args], run, commandId } = this.#launcher(argv, { ...options, cwd: options.cwd ?? '.' })
+    const {
+      argv: [launcher, ...args],
+      run,
+      commandId,
+    } = this.#launcher(argv, { ...options, cwd: options.cwd ?? '.' })
     const child = spawn(launcher, args, forNode)
     /** @type {Promise<Exit>} */
     const exited = new Promise((end) => this.#runs.set(run, { hasStarted: false, end, onViolation }))
@@ -191,9 +223,19 @@ class Sandbox extends EventEmitter {
         return void exited.then(() => clearInterval(stay))
       }
       this.#runs.delete(run)
-      waiting.end({ commandId, exitCode, signal, limit: null, violations: [], usage: { wallMs: 0, cpuMs: 0, peakMemoryMB: 0 }, failure })
+      waiting.end({
+        commandId,
+        exitCode,
+        signal,
+        limit: null,
+        violations: [],
+        usage: { wallMs: 0, cpuMs: 0, peakMemoryMB: 0 },
+        failure,
+      })
     }
-    child.once('exit', (code, signal) => onGone(code, signal, signal ? undefined : 'the launcher did not reach this process'))
+    child.once('exit', (code, signal) =>
+      onGone(code, signal, signal ? undefined : 'the launcher did not reach this process'),
+    )
     if (child.pid === undefined) child.once('error', (error) => onGone(null, null, error.message))
     return { child: Object.assign(child, { commandId, exited }), run }
   }
@@ -211,7 +253,8 @@ class Sandbox extends EventEmitter {
     }
     if (type === 'exit') {
       const { sandbox, ...exit } = event
-      for (const violation of exit.violations) Object.assign(violation, { time: new Date(violation.time) }, sandbox === undefined ? {} : { sandbox })
+      for (const violation of exit.violations)
+        Object.assign(violation, { time: new Date(violation.time) }, sandbox === undefined ? {} : { sandbox })
       this.#runs.delete(run)
       waiting?.end(exit)
     }

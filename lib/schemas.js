@@ -44,7 +44,8 @@ function schemaFor(section) {
     }
     if (verdict.issues.length > 0) return { success: false, error: new ZodError(verdict.issues) }
     const data = copy(value)
-    for (const path of verdict.stripped) delete path.slice(0, -1).reduce((inner, step) => inner[step], data)[path[path.length - 1]]
+    for (const path of verdict.stripped)
+      delete path.slice(0, -1).reduce((inner, step) => inner[step], data)[path[path.length - 1]]
     const git = { '': data.git, git: data }[section]
     if (git) git.safeDirectories ??= []
     return { success: true, data }
@@ -55,7 +56,12 @@ function schemaFor(section) {
     if (!result.success) throw result.error
     return result.data
   }
-  return { parse, safeParse, parseAsync: async (value) => parse(value), safeParseAsync: async (value) => safeParse(value) }
+  return {
+    parse,
+    safeParse,
+    parseAsync: async (value) => parse(value),
+    safeParseAsync: async (value) => safeParse(value),
+  }
 }
 
 exports.SandboxRuntimeConfigSchema = schemaFor('')

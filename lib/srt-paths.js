@@ -8,18 +8,31 @@ const { homeFolder } = require('./host.js')
 /** @typedef {import('../index.js').SandboxRuntimeConfig} Config */
 /** @typedef {import('../index.js').FilesystemPathEntry} Entry */
 
-const ALWAYS_WRITABLE = ['/dev/stdout', '/dev/stderr', '/dev/null', '/dev/tty', '/dev/dtracehelper', '/dev/autofs_nowait', '/tmp/claude', '/private/tmp/claude']
+const ALWAYS_WRITABLE = [
+  '/dev/stdout',
+  '/dev/stderr',
+  '/dev/null',
+  '/dev/tty',
+  '/dev/dtracehelper',
+  '/dev/autofs_nowait',
+  '/tmp/claude',
+  '/private/tmp/claude',
+]
 const LOG_FOLDERS = ['.npm/_logs', '.claude/debug']
 
 /** @param {readonly Entry[] | undefined} entries */
-const spelt = (entries) => (entries ?? []).flatMap((entry) => (typeof entry === 'string' ? entry.replace(/\/\*\*$/, '') || '/' : []))
+const spelt = (entries) =>
+  (entries ?? []).flatMap((entry) => (typeof entry === 'string' ? entry.replace(/\/\*\*$/, '') || '/' : []))
 
 /**
  * The lists of entries in the object form, for those that have any.
  * @param {Record<string, readonly Entry[] | undefined>} lists
  */
 function literalLists(lists) {
-  const named = Object.entries(lists).map(([name, entries]) => /** @type {const} */ ([name, (entries ?? []).flatMap((entry) => (typeof entry === 'string' ? [] : entry.path))]))
+  const named = Object.entries(lists).map(
+    ([name, entries]) =>
+      /** @type {const} */ ([name, (entries ?? []).flatMap((entry) => (typeof entry === 'string' ? [] : entry.path))]),
+  )
   return Object.fromEntries(named.filter(([, paths]) => paths.length > 0))
 }
 
@@ -28,11 +41,16 @@ function getDefaultWritePaths(readRules) {
   const home = homeFolder()
   /** @type {(entries: readonly Entry[] | undefined, folder: string) => number} */
   const deepest = (entries, folder) => {
-    const paths = (entries ?? []).map((entry) => resolve((typeof entry === 'string' ? spelt([entry])[0] : entry.path).replace(/^~(?=\/|$)/, () => home)))
+    const paths = (entries ?? []).map((entry) =>
+      resolve((typeof entry === 'string' ? spelt([entry])[0] : entry.path).replace(/^~(?=\/|$)/, () => home)),
+    )
     return Math.max(0, ...paths.filter((path) => `${folder}/`.startsWith(join(path, '/'))).map((path) => path.length))
   }
   const logs = LOG_FOLDERS.map((folder) => join(home, folder))
-  return [...ALWAYS_WRITABLE, ...logs.filter((folder) => deepest(readRules?.allowRead, folder) >= deepest(readRules?.denyRead, folder))]
+  return [
+    ...ALWAYS_WRITABLE,
+    ...logs.filter((folder) => deepest(readRules?.allowRead, folder) >= deepest(readRules?.denyRead, folder)),
+  ]
 }
 
 /**
@@ -43,7 +61,10 @@ function getDefaultWritePaths(readRules) {
 function readConfigOf(config, expand) {
   if (!config || config.filesystem?.disabled) return { denyOnly: [], allowWithinDeny: [] }
   const { denyRead, allowRead } = expand()
-  const literals = literalLists({ literalDenyOnly: config.filesystem?.denyRead, literalAllowWithinDeny: config.filesystem?.allowRead })
+  const literals = literalLists({
+    literalDenyOnly: config.filesystem?.denyRead,
+    literalAllowWithinDeny: config.filesystem?.allowRead,
+  })
   return { denyOnly: denyRead, allowWithinDeny: allowRead, unlistableDenyDirs: [], ...literals }
 }
 

@@ -6,7 +6,10 @@ import { fileURLToPath } from 'node:url'
 
 const root = fileURLToPath(new URL('..', import.meta.url))
 const profile = process.argv.includes('--debug') ? 'debug' : 'release'
-execFileSync('cargo', ['build', '--locked', ...(profile === 'release' ? ['--release'] : [])], { cwd: root, stdio: 'inherit' })
+execFileSync('cargo', ['build', '--locked', ...(profile === 'release' ? ['--release'] : [])], {
+  cwd: root,
+  stdio: 'inherit',
+})
 
 const built = resolve(root, process.env.CARGO_TARGET_DIR ?? 'target', profile)
 const library = process.platform === 'darwin' ? 'libcordon_addon.dylib' : 'libcordon_addon.so'

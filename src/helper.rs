@@ -34,8 +34,8 @@ pub fn ask<T: DeserializeOwned>(executable: &Path, flag: &str) -> Result<(T, Vec
 
 /// The helper's side.
 pub fn answer(flag: &str) -> Result<()> {
-    let mut link = Link::new(std::io::stdin().as_fd().try_clone_to_owned().step("take standard input")?.into());
-    let done = backend::run_helper(flag, &mut link)
+    let link = Link::new(std::io::stdin().as_fd().try_clone_to_owned().step("take standard input")?.into());
+    let done = backend::run_helper(flag, &link)
         .unwrap_or_else(|| link.send(&Ok::<_, String>((VERSION, backend::probe()?)), &[]).step("answer the host"));
     done.or_else(|error| link.send(&Err::<(), _>(error.to_string()), &[]).map_err(|_| error))
 }

@@ -29,11 +29,11 @@ pub struct Job {
 pub fn launch(ticket: &str, argv: Vec<OsString>) -> Result<Ending> {
     let inherited = sys::take_inherited_descriptors().step("list the inherited descriptors")?;
     let (address, sealed) = ticket.split_once('.').ok_or_else(|| Error::Refused("the ticket is malformed".into()))?;
-    run(&mut Link::new(control::connect(address)?), sealed, argv, inherited, true)
+    run(&Link::new(control::connect(address)?), sealed, argv, inherited, true)
 }
 
 pub fn run(
-    host: &mut Link,
+    host: &Link,
     ticket: &str,
     argv: Vec<OsString>,
     inherited: Vec<OwnedFd>,

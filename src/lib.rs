@@ -15,6 +15,7 @@ pub mod quote;
 mod random;
 pub mod sandbox;
 mod sys;
+pub mod terminal;
 pub mod wire;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -47,9 +47,9 @@ pub enum Order {
     /// SIGTERM to the whole tree.
     Terminate,
     Kill,
-    /// This signal to the job that has the command's terminal, unless that is the command itself.
+    /// This signal to the processes that have the command's terminal, apart from the command itself.
     Interrupt(i32),
-    /// Answers `AreOwnServers`, and `Connection`: false when the policy refuses it outright.
+    /// Answers each of a broker's reports. It means something for `Connection` and `AreOwnServers`.
     Admit(bool),
     /// Answers `Ended`: every earlier report has been dealt with.
     Done,
@@ -117,7 +117,6 @@ pub enum Door {
 #[derive(Debug)]
 pub struct Link {
     socket: UnixStream,
-    inbox: Inbox,
 }
 
 /// The host's end.
@@ -135,7 +134,7 @@ struct Inbox {
 
 impl Link {
     pub fn new(socket: UnixStream) -> Self {
-        Self { socket, inbox: Inbox::default() }
+        Self { socket }
     }
 
     pub fn pair() -> io::Result<(Self, Self)> {
@@ -152,13 +151,20 @@ impl Link {
     }
 
     /// Never reads past the message, so that polling the socket tells whether another is waiting.
-    pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<(T, Vec<OwnedFd>)> {
+    pub fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Vec<OwnedFd>)> {
+        let mut inbox = Inbox::default();
         loop {
-            if let Some(message) = self.inbox.take()? {
+            if let Some(message) = inbox.take()? {
                 return Ok(message);
             }
-            self.inbox.fill(self.socket.as_fd())?;
+            inbox.fill(self.socket.as_fd())?;
         }
+    }
+
+    /// For a broker, whose every report is answered. So a refusal is on record before the command hears of it.
+    pub fn ask(&self, report: &Report, descriptors: &[BorrowedFd<'_>]) -> io::Result<bool> {
+        self.send(report, descriptors)?;
+        Ok(matches!(self.receive()?, (Order::Admit(true), _)))
     }
 }
 

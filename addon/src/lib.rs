@@ -3,6 +3,7 @@
 
 mod manager;
 mod sandbox;
+mod terminal;
 
 use std::path::PathBuf;
 use std::sync::Arc;

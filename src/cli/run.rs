@@ -49,7 +49,7 @@ pub fn run(options: &Options, command: Command, learns: bool) -> Result<Status> 
         // Standard output is for the settings.
         rustix::stdio::dup2_stdout(rustix::stdio::stderr()).step("redirect the command's output")?;
     }
-    let ended = launcher::run(&mut Link::new(to_host), "", argv, inherited, options.ends_with_parent);
+    let ended = launcher::run(&Link::new(to_host), "", argv, inherited, options.ends_with_parent);
     // By then the temporary folder is gone.
     let _ = rustix::io::retry_on_intr(|| waitpid(Some(host), WaitOptions::empty()));
     ended.map(|ending| ending.status)

@@ -26,13 +26,13 @@ pub struct Features {
 
 /// Forks, so the caller must have one thread.
 pub fn probe() -> Result<Features> {
-    let (mut answers, theirs) = Link::pair().step("make a socket pair")?;
+    let (answers, theirs) = Link::pair().step("make a socket pair")?;
     let Some(child) = sys::fork().step("start the probe")? else {
         try_everything(&theirs);
         sys::exit_now(0)
     };
     drop(theirs);
-    let mut next = || answers.receive().map_or_else(|_| Err("the probe was killed".to_owned()), |(answer, _)| answer);
+    let next = || answers.receive().map_or_else(|_| Err("the probe was killed".to_owned()), |(answer, _)| answer);
     let (seccomp, listener, descriptors, namespaces, fresh_proc) = (next(), next(), next(), next(), next());
     // If it is still taking its namespaces down, it is reaped when this process ends.
     let _ = waitpid(Some(child), WaitOptions::NOHANG);

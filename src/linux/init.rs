@@ -53,7 +53,7 @@ pub enum ToInit {
 pub enum Reach {
     Command,
     Group,
-    /// The job that has the command's terminal, unless that is the command itself.
+    /// The processes that have the command's terminal, apart from the command itself.
     Foreground,
     Tree,
 }
@@ -78,9 +78,9 @@ struct Running {
     output: Option<Output>,
 }
 
-pub fn run(setup: Setup, root: Option<Root>, streams: Streams, mut launcher: Link, broker: Option<Links>) -> ! {
+pub fn run(setup: Setup, root: Option<Root>, streams: Streams, launcher: Link, broker: Option<Links>) -> ! {
     let mut tree = Tree::beneath_init(setup.strategy.has_own_pids);
-    let last_word = match start(setup, root, streams, broker).and_then(|running| running.follow(&mut launcher)) {
+    let last_word = match start(setup, root, streams, broker).and_then(|running| running.follow(&launcher)) {
         Ok(ending) => FromInit::Ended(ending),
         Err(error) => FromInit::Broke(error.to_string()),
     };
@@ -115,7 +115,7 @@ fn start(setup: Setup, root: Option<Root>, mut streams: Streams, broker: Option<
     let wall = Wall::for_writes(plan, strategy, &streams)?;
     wall.raise()?;
 
-    let (mut start, to_init) = Link::pair().step("make a socket pair")?;
+    let (start, to_init) = Link::pair().step("make a socket pair")?;
     let Some(command) = sys::fork().step("start the command")? else { become_command(&setup, &wall, &to_init) };
     drop(to_init);
     streams.release(true);
@@ -187,7 +187,7 @@ fn lower_limit(resource: Resource, limit: u64) -> rustix::io::Result<()> {
 }
 
 impl Running {
-    fn follow(mut self, launcher: &mut Link) -> Result<Ending> {
+    fn follow(mut self, launcher: &Link) -> Result<Ending> {
         let children = SignalFd::with_flags(&Signal::SIGCHLD.into(), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)
             .step("receive signals")?;
         let (mut status, mut limit) = (None, None);
@@ -231,7 +231,7 @@ impl Running {
                 }
                 // A child that asked to be traced by its parent has nobody to debug it.
                 Ok(Some((pid, ended))) if ended.stopped() => {
-                    drop(nix::sys::ptrace::detach(nix::unistd::Pid::from_raw(pid.as_raw_pid()), None))
+                    let _ = nix::sys::ptrace::detach(nix::unistd::Pid::from_raw(pid.as_raw_pid()), None);
                 }
                 Ok(Some(_)) | Err(Errno::INTR) => {}
                 Ok(None) => return true,
@@ -247,12 +247,10 @@ impl Running {
             Reach::Tree => self.tree.signal(signal),
             _ if !command_is_alive => {}
             Reach::Foreground => {
-                let stat = Stat::of(self.command.as_raw_pid().unsigned_abs()).ok();
-                if let Some(job) =
-                    stat.filter(|stat| stat.foreground > 1 && stat.foreground != stat.group).map(|stat| stat.foreground)
-                {
-                    let _ = sys::kill(-(job as i32), signal);
-                }
+                let command = self.command.as_raw_pid().unsigned_abs();
+                let group = Stat::of(command).map(|stat| stat.foreground).ok();
+                let job = self.tree.members().into_iter().filter(|it| Some(it.group) == group && it.pid != command);
+                job.for_each(|member| drop(sys::kill(member.pid as i32, signal)));
             }
             Reach::Group if sys::kill(group, signal).is_ok() => {}
             _ => drop(sys::kill(self.command.as_raw_pid(), signal)),

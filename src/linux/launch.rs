@@ -19,7 +19,7 @@ use crate::plan::{Network, Plan, links};
 use crate::wire::{Launch, Link, Report};
 use crate::{Result, sys};
 
-pub fn run(host: &mut Link, job: Job) -> Result<Ending> {
+pub fn run(host: &Link, job: Job) -> Result<Ending> {
     let Job { launch: Launch { plan, features, .. }, argv, namespaces: shared, inherited, ends_with_parent } = job;
     let strategy = Strategy::choose(&plan, &features)?;
     let streams = Streams { extra: inherited };

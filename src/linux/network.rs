@@ -125,7 +125,7 @@ impl Doorman {
 }
 
 /// The executable's side of the two helpers above. `None` if `flag` names neither.
-pub fn run_helper(flag: &str, link: &mut Link) -> Option<Result<()>> {
+pub fn run_helper(flag: &str, link: &Link) -> Option<Result<()>> {
     match flag {
         "--network" => Some(make_namespaces(link)),
         "--doorman" => Some(serve_connections(link)),
@@ -143,7 +143,7 @@ fn make_namespaces(link: &Link) -> Result<()> {
     send().step("hand over the namespaces")
 }
 
-fn serve_connections(link: &mut Link) -> Result<()> {
+fn serve_connections(link: &Link) -> Result<()> {
     let ((), given) = link.receive().step("get the namespaces")?;
     let [user, network] = &given[..] else { return Err(Error::Closed) };
     namespaces::join(user, network)?;

@@ -79,7 +79,7 @@ fn pump(mut pipe: PipeReader, mut stream: File, offered: &AtomicU64, limit: u64)
             match stream.write(rest) {
                 Ok(written) => rest = &rest[written..],
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    drop(rustix::event::poll(&mut [PollFd::new(&stream, PollFlags::OUT)], None))
+                    _ = rustix::event::poll(&mut [PollFd::new(&stream, PollFlags::OUT)], None)
                 }
                 Err(_) => return None,
             }

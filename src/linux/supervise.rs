@@ -32,7 +32,7 @@ pub struct Confinement {
 }
 
 pub struct Supervisor<'a> {
-    pub host: &'a mut Link,
+    pub host: &'a Link,
     pub init: Pid,
     pub to_init: Link,
     pub to_broker: Option<Link>,
@@ -157,7 +157,7 @@ impl Supervisor<'_> {
 
     /// The broker asks for one thing: to be relieved of the protected names.
     fn hear_broker(&mut self) -> Result<()> {
-        if let Some(mut broker) = self.to_broker.take()
+        if let Some(broker) = self.to_broker.take()
             && broker.receive::<()>().is_ok()
         {
             self.confinement.use_placeholders(self.host)?;

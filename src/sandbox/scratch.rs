@@ -38,26 +38,34 @@ pub struct Scratch {
 
 impl ScratchSpace {
     pub fn create(&self, policy: &Policy) -> Result<Scratch> {
-        let given = policy.origin.env.get("TMPDIR").map(|path| links::resolve(&policy.origin.cwd.join(path)).real);
-        let usable = given.filter(|base| base.as_os_str().len() <= MAX_BASE_LENGTH && policy.config.run_as.is_none());
-        let root = match usable.map(|base| own_root(&base)) {
-            Some(Ok(root)) => root,
-            _ => own_root(&links::resolve(Path::new("/tmp")).real).step("make a private folder in TMPDIR or /tmp")?,
-        };
-        let folder = root.join(random::hex::<4>()?);
-        let make = || {
-            // Nobody may sweep between the making of a folder and its locking.
-            let gate = File::open(&root)?;
-            if !self.swept.swap(true, Ordering::Relaxed) && gate.try_lock().is_ok() {
-                sweep(&root);
+        let real = |path: &str| links::resolve(&policy.origin.cwd.join(path)).real;
+        let given = policy.origin.env.get("TMPDIR").filter(|path| !path.is_empty()).map(|path| real(path));
+        let is_fit = |base: &PathBuf| base.as_os_str().len() <= MAX_BASE_LENGTH && policy.config.run_as.is_none();
+        let bases = [given.clone().filter(is_fit), Some(real("/tmp")), given, Some(real("/var/tmp"))];
+        let name = random::hex::<4>()?;
+        let mut first_error = None;
+        for base in bases.into_iter().flatten() {
+            match self.create_in(&base, &name) {
+                Ok(scratch) => return Ok(scratch),
+                Err(error) => drop(first_error.get_or_insert(error)),
             }
-            gate.lock_shared()?;
-            make_folder(&folder, PASSABLE)?;
-            File::create(folder.join(MOVE_LOCK))?.set_permissions(Permissions::from_mode(0o644))?;
-            let lock = File::open(&folder)?;
-            lock.lock_shared().map(|()| lock)
-        };
-        let lock = make().step(format_args!("make {}", folder.display()))?;
+        }
+        Err(first_error.unwrap_or(ErrorKind::NotFound.into())).step("make a private folder in TMPDIR or /tmp")
+    }
+
+    fn create_in(&self, base: &Path, name: &str) -> io::Result<Scratch> {
+        let root = own_root(base)?;
+        let folder = root.join(name);
+        // Nobody may sweep between the making of a folder and its locking.
+        let gate = File::open(&root)?;
+        if !self.swept.swap(true, Ordering::Relaxed) && gate.try_lock().is_ok() {
+            sweep(&root);
+        }
+        gate.lock_shared()?;
+        make_folder(&folder, PASSABLE)?;
+        File::create(folder.join(MOVE_LOCK))?.set_permissions(Permissions::from_mode(0o644))?;
+        let lock = File::open(&folder)?;
+        lock.lock_shared()?;
         Ok(Scratch { root, folder, lock: Mutex::new(Some(lock)) })
     }
 }

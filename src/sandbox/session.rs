@@ -219,7 +219,7 @@ async fn hear_broker(command: Arc<Command>, gate: Arc<Gate>, mut link: AsyncLink
             Ok((Report::AreOwnServers(inodes), _)) => inodes.iter().all(|inode| command.may_reach_server(*inode)),
             Ok((report, _)) => {
                 note(&command, report);
-                continue;
+                true
             }
             Err(_) => return,
         };

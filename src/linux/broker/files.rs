@@ -87,7 +87,7 @@ impl Files {
     pub fn refuse(&self, access: Access, path: &Path, denial: Denial, host: &Link) -> Errno {
         let error = if denial == Denial::Unlisted(Access::Write) { Errno::ROFS } else { Errno::ACCESS };
         if access == Access::Write || self.reports_reads {
-            let _ = host.send(&Report::File { access, path: path.into(), denial }, &[]);
+            let _ = host.ask(&Report::File { access, path: path.into(), denial }, &[]);
         }
         error
     }

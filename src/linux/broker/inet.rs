@@ -17,7 +17,7 @@ use crate::linux::supervise::wait_for;
 use crate::plan::{Network, Plan};
 use crate::proxy::dns::NAME_SERVER;
 use crate::sys;
-use crate::wire::{Door, Link, Order, Report};
+use crate::wire::{Door, Link, Report};
 
 const ACCEPT_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -80,10 +80,10 @@ impl Inet {
         if !local_address(socket)?.ip().to_canonical().is_loopback() {
             return Err(Errno::ADDRNOTAVAIL);
         }
-        host.send(&Report::Server(fs::fstat(socket)?.st_ino), &[]).map_err(errno)
+        host.ask(&Report::Server(fs::fstat(socket)?.st_ino), &[]).map(drop).map_err(errno)
     }
 
-    pub fn route(&self, socket: &OwnedFd, address: SocketAddr, host: &mut Link) -> Outcome<Route> {
+    pub fn route(&self, socket: &OwnedFd, address: SocketAddr, host: &Link) -> Outcome<Route> {
         let ip = address.ip().to_canonical();
         let is_local = ip.is_loopback() || ip.is_unspecified() || self.place == Place::Namespace && ip == NAME_SERVER;
         let outside = Route::Gate(Door::Direct(Some(address)));
@@ -95,7 +95,10 @@ impl Inet {
             (Place::Host, HTTP_PORT) => Route::Gate(Door::Http),
             (Place::Host, SOCKS_PORT) => Route::Gate(Door::Socks),
             (Place::Host, port) => match listeners_on(port)? {
-                listeners if !listeners.is_empty() && ask(host, &Report::AreOwnServers(listeners.clone()), None)? => {
+                listeners
+                    if !listeners.is_empty()
+                        && host.ask(&Report::AreOwnServers(listeners.clone()), &[]).map_err(errno)? =>
+                {
                     Route::Direct
                 }
                 _ => return Err(Errno::CONNREFUSED),
@@ -103,7 +106,7 @@ impl Inet {
         })
     }
 
-    pub fn connect_to_gate(&self, socket: &OwnedFd, meant: SocketAddr, door: Door, host: &mut Link) -> Outcome {
+    pub fn connect_to_gate(&self, socket: &OwnedFd, meant: SocketAddr, door: Door, host: &Link) -> Outcome {
         if net::getpeername(socket).is_ok() {
             return Err(Errno::ISCONN);
         }
@@ -118,7 +121,7 @@ impl Inet {
         fs::fcntl_setfl(socket, flags | OFlags::NONBLOCK)?;
         let connected = connect_and_accept(socket, &listener, entrance);
         fs::fcntl_setfl(socket, flags)?;
-        match ask(host, &Report::Connection(door), Some(&connected?))? {
+        match host.ask(&Report::Connection(door), &[connected?.as_fd()]).map_err(errno)? {
             true => Ok(Reply::Done),
             false => net::connect_unspec(socket).and(Err(Errno::CONNREFUSED)),
         }
@@ -144,11 +147,6 @@ fn connect_and_accept(socket: &OwnedFd, listener: &TcpListener, entrance: Socket
         }
     }
     net::connect_unspec(socket).and(Err(Errno::TIMEDOUT))
-}
-
-fn ask(host: &mut Link, question: &Report, attached: Option<&OwnedFd>) -> Outcome<bool> {
-    host.send(question, attached.map(AsFd::as_fd).as_slice()).map_err(errno)?;
-    Ok(matches!(host.receive().map_err(errno)?, (Order::Admit(true), _)))
 }
 
 pub fn parse(raw: &[u8]) -> Option<SocketAddr> {

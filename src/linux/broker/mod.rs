@@ -153,7 +153,7 @@ impl Serving {
     }
 
     fn carry_out(&mut self, caller: &Caller, call: Call) -> Outcome {
-        let host = &mut self.links.host;
+        let host = &self.links.host;
         match call {
             Call::File(call) => self.files.carry_out(caller, call, host),
             Call::Socket(call) => self.sockets.carry_out(caller, call, &mut self.files, host),
@@ -172,11 +172,11 @@ impl Serving {
         let needs_sockets = self.strategy.unix_sockets == UnixGuard::Broker && self.layer_has_sockets;
         if self.strategy.files > FileDuty::Paths || needs_sockets {
             let warning = "a command's own Landlock layer was turned down with EOPNOTSUPP: keeping it would drop one of the policy's rules";
-            let _ = self.links.host.send(&Report::Warning(warning.into()), &[]);
+            let _ = self.links.host.ask(&Report::Warning(warning.into()), &[]);
             return Err(Errno::OPNOTSUPP);
         }
         if !self.files.only_reports && !self.strategy.uses_placeholders {
-            let launcher = &mut self.links.launcher;
+            let launcher = &self.links.launcher;
             launcher.send(&(), &[]).and_then(|()| launcher.receive::<()>()).map_err(|_| Errno::OPNOTSUPP)?;
         }
         (self.files.only_reports, self.files.has_stood_aside) = (true, true);

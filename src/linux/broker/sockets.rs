@@ -60,7 +60,7 @@ impl Sockets {
         }
     }
 
-    pub fn carry_out(&mut self, caller: &Caller, call: SocketCall, files: &mut Files, host: &mut Link) -> Outcome {
+    pub fn carry_out(&mut self, caller: &Caller, call: SocketCall, files: &mut Files, host: &Link) -> Outcome {
         match call {
             SocketCall::Make { family, kind, protocol } => self.make(family, kind, protocol),
             SocketCall::Bind(number, address) => self.bind(caller, number, &address, files, host),
@@ -151,7 +151,7 @@ impl Sockets {
         Ok(Reply::Done)
     }
 
-    fn connect(&mut self, caller: &Caller, number: i32, raw: Vec<u8>, files: &Files, host: &mut Link) -> Outcome {
+    fn connect(&mut self, caller: &Caller, number: i32, raw: Vec<u8>, files: &Files, host: &Link) -> Outcome {
         let socket = self.socket(caller, number)?;
         // What is in memory may change after it is read, so the kernel gets a call only if it could be given any.
         let may_pass = self.guard != UnixGuard::Broker && self.inet.is_contained();
@@ -165,7 +165,7 @@ impl Sockets {
                 unix_address(&own_path(&target.insert(found).handle))
             }
             Address::Abstract(name) if self.guard != UnixGuard::Nothing && !self.abstract_names_are_own => {
-                let _ = host.send(&Report::UnixSocket(format!("@{}", name.escape_ascii()).into()), &[]);
+                let _ = host.ask(&Report::UnixSocket(format!("@{}", name.escape_ascii()).into()), &[]);
                 return Err(Errno::ACCESS);
             }
             Address::Ip(address) if !self.only_reports => match self.inet.route(&socket, address, host)? {
@@ -195,7 +195,7 @@ impl Sockets {
             _ if is_own || is_left_to_landlock || self.guard == UnixGuard::Nothing => Ok(()),
             Some(path) if self.listed.covers(path) => Ok(()),
             path => {
-                let _ = host.send(&Report::UnixSocket(path.clone().unwrap_or_default().into()), &[]);
+                let _ = host.ask(&Report::UnixSocket(path.clone().unwrap_or_default().into()), &[]);
                 Err(Errno::ACCESS)
             }
         }

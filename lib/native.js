@@ -1,9 +1,22 @@
 'use strict'
-// Finds and loads the addon, on first use.
+// Finds and loads the addon, on first use. Every host starts through here, so it asks the system for little.
 
-const { join } = require('node:path')
+const fs = require('node:fs')
+const { basename, dirname, join } = require('node:path')
+const { faultOf } = require('./binary.js')
 
-/** @typedef {{ addon: import('./addon'), executable: string, ownFiles: string[] }} Native */
+/**
+ * @typedef {object} Native
+ * @property {import('./addon')} addon
+ * @property {string} executable
+ * @property {string[]} ownFiles what the next launch would load, and so no command may change
+ */
+
+const PLATFORM = `${process.platform}-${process.arch}${process.platform === 'linux' ? '-gnu' : ''}`
+const PLATFORMS = ['darwin-arm64', 'darwin-x64', 'linux-arm64-gnu', 'linux-x64-gnu']
+const PACKAGE = `cordon-sandbox-${PLATFORM}`
+const CHECKOUT_FILES = ['native', 'lib', 'bin', 'dist', 'index.js', 'package.json']
+const REINSTALL = 'Remove node_modules and install again'
 
 /** @type {Native | undefined} */
 let loaded
@@ -14,11 +27,152 @@ let loaded
  */
 function loadNative() {
   if (loaded) return loaded
-  const root = join(__dirname, '..')
-  const addon = require(join(root, 'native', 'cordon.node'))
-  const ownFiles = ['native', 'lib', 'bin', 'dist', 'index.js', 'package.json'].map((name) => join(root, name))
-  loaded = { addon, executable: join(root, 'native', 'cordon'), ownFiles }
+  checkPlatform()
+  // A bundle's neighbours are not Cordon's files, and a command may have put them there.
+  const isBundled = !Array.isArray(module.paths)
+  loaded = isBundled ? loadEmbedded(bundleFiles()) : loadInstalled(dirname(__dirname))
   return loaded
+}
+
+function checkPlatform() {
+  if (!PLATFORMS.includes(PLATFORM)) {
+    const cure = process.platform === 'win32' ? 'Run under WSL2' : 'Use Linux or macOS, on x64 or arm64'
+    throw unsupported(`there is no sandbox for ${process.platform} on ${process.arch}`, cure)
+  }
+  if (process.platform !== 'linux') return
+  if (require('./srt-paths.js').getWslVersion() === '1') {
+    throw unsupported('WSL1 has no Linux kernel to confine a command', 'Upgrade with `wsl --set-version DISTRO 2`')
+  }
+  if (runsOnMusl()) throw unsupported('there is no build for musl', 'Use a system with glibc, such as Debian')
+}
+
+/** A system with glibc may have musl installed beside it. */
+function runsOnMusl() {
+  if (!fs.existsSync(`/lib/ld-musl-${process.arch === 'x64' ? 'x86_64' : 'aarch64'}.so.1`)) return false
+  return !fs.existsSync('/proc/self/maps') || fs.readFileSync('/proc/self/maps', 'latin1').includes('/ld-musl-')
+}
+
+/** @param {string} root this package's folder */
+function loadInstalled(root) {
+  const isCheckout = fs.existsSync(join(root, 'Cargo.toml'))
+  const ownFiles = isCheckout ? CHECKOUT_FILES.map((name) => join(root, name)) : [root]
+  if (fs.existsSync(join(root, 'native', 'cordon.node'))) {
+    return loadFrom(join(root, 'native'), ownFiles, isCheckout ? 'Run `npm run build`' : REINSTALL)
+  }
+  if (isCheckout) throw unsupported(`${root} has not been built`, 'Run `npm run build` there')
+  for (const folder of placesOfPackage(root)) {
+    // The places that are passed over count too: what appeared in one would be loaded next time.
+    ownFiles.push(folder)
+    if (!fs.existsSync(folder)) continue
+    checkVersion(folder, versionOfPackage(folder), REINSTALL)
+    return loadFrom(fs.realpathSync.native(folder), ownFiles, REINSTALL)
+  }
+  return loadEmbedded([root])
+}
+
+/**
+ * Where a package manager may have put the platform package, nearest first. `require` would look in more places.
+ * @param {string} root
+ */
+function placesOfPackage(root) {
+  const places = [join(root, 'node_modules', PACKAGE)]
+  for (let folder = root; folder !== dirname(folder); folder = dirname(folder)) {
+    if (basename(folder) === 'node_modules') places.push(join(folder, PACKAGE))
+  }
+  return places
+}
+
+/** @param {string} folder */
+function versionOfPackage(folder) {
+  try {
+    return JSON.parse(fs.readFileSync(join(folder, 'package.json'), 'utf8')).version
+  } catch (error) {
+    throw unsupported(`${folder} is damaged: ${messageOf(error)}`, REINSTALL)
+  }
+}
+
+/** The files that may hold the bundle. Bundlers differ in which of them they tell. */
+function bundleFiles() {
+  const files = [typeof __filename === 'string' ? __filename : '', process.argv[1] ?? '', process.execPath]
+  return files.filter((file) => !file.startsWith('/$bunfs/') && fs.existsSync(file) && fs.statSync(file).isFile())
+}
+
+/** @param {string[]} ownFiles */
+function loadEmbedded(ownFiles) {
+  const { findEmbedded, unpack } = require('./embedded.js')
+  const embedded = findEmbedded(PLATFORM)
+  if (!embedded) {
+    const cure = `Install without --omit=optional, from a lock file that lists it, or run \`npm install ${PACKAGE}\``
+    throw unsupported(`the package ${PACKAGE} is not installed`, cure)
+  }
+  checkVersion(PACKAGE, embedded.version, REINSTALL)
+  const cure = 'Set TMPDIR to a writable folder from which programs may run'
+  try {
+    return unpack(embedded, (folder) => loadFrom(folder, [...ownFiles, folder], cure))
+  } catch (error) {
+    if (/** @type {NodeJS.ErrnoException} */ (error).code === 'ERR_UNSUPPORTED') throw error
+    throw unsupported(`cannot unpack ${PACKAGE}: ${messageOf(error)}`, cure)
+  }
+}
+
+/**
+ * @param {string} folder
+ * @param {string[]} ownFiles
+ * @param {string} cure
+ * @returns {Native}
+ */
+function loadFrom(folder, ownFiles, cure) {
+  const [library, executable] = [join(folder, 'cordon.node'), join(folder, 'cordon')]
+  const holder = { exports: /** @type {import('./addon')} */ ({}) }
+  let version
+  try {
+    for (const file of [library, executable]) {
+      const fault = faultOf(file, process.platform, process.arch)
+      if (fault) throw new Error(`${basename(file)} ${fault}`)
+    }
+    ensureRunnable(executable)
+    // Unlike `require`, this is left alone by bundlers.
+    process.dlopen(holder, library)
+    version = holder.exports.version()
+  } catch (error) {
+    throw unsupported(`cannot use the build in ${folder}: ${messageOf(error)}`, cure)
+  }
+  checkVersion(library, version, cure)
+  return { addon: holder.exports, executable, ownFiles }
+}
+
+/**
+ * Some packers and archives drop the run bit.
+ * @param {string} executable
+ */
+function ensureRunnable(executable) {
+  try {
+    fs.accessSync(executable, fs.constants.X_OK)
+  } catch {
+    fs.chmodSync(executable, 0o755)
+    fs.accessSync(executable, fs.constants.X_OK)
+  }
+}
+
+/**
+ * @param {string} what
+ * @param {unknown} found
+ * @param {string} cure
+ */
+function checkVersion(what, found, cure) {
+  const { version } = require('../package.json')
+  if (found !== version) throw unsupported(`${what} is version ${found}, but cordon-sandbox is ${version}`, cure)
+}
+
+/** @param {unknown} error */
+const messageOf = (error) => /** @type {Error} */ (error).message
+
+/**
+ * @param {string} reason
+ * @param {string} cure
+ */
+function unsupported(reason, cure) {
+  return Object.assign(new Error(`${reason}. ${cure}`), { code: 'ERR_UNSUPPORTED', reason, cure })
 }
 
 module.exports = { loadNative }

@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 
-use super::output::Output;
 use super::processes::{MEBIBYTE, Stat, Tree, field_of, read_small};
 use super::strategy::Strategy;
 use crate::outcome::{Limit, Usage};
+use crate::output::Output;
 use crate::plan::Plan;
 use crate::policy::config::Limits;
 use crate::wire::Report;

@@ -15,7 +15,6 @@ mod limits;
 mod mounts;
 mod namespaces;
 mod network;
-mod output;
 mod placeholders;
 mod processes;
 mod strategy;

@@ -1,7 +1,6 @@
-//! The descriptors that the caller passes to the command.
+//! What Landlock and the mounts must know about the descriptors that the caller passes.
 
-use std::fs::File;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::path::PathBuf;
 
 use rustix::fs::{self, FileType, Mode, OFlags};
@@ -11,16 +10,7 @@ use rustix::termios;
 
 use crate::Result;
 use crate::error::Step;
-
-pub struct Streams {
-    pub extra: Vec<OwnedFd>,
-}
-
-/// The launcher's controlling terminal, when the command was given it.
-pub struct Terminal {
-    descriptor: OwnedFd,
-    was_in_foreground: bool,
-}
+pub use crate::streams::{Streams, Terminal};
 
 impl Streams {
     pub fn all(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
@@ -67,34 +57,6 @@ impl Streams {
             replaced.step(format_args!("reopen descriptor {number} inside the sandbox"))?;
         }
         Ok(())
-    }
-
-    /// Lets go of them, so that the far end sees them close when the command closes them.
-    pub fn release(self, standard_error_too: bool) {
-        if let Ok(null) = File::options().read(true).write(true).open("/dev/null") {
-            let _ = dup2_stdin(&null).and_then(|()| dup2_stdout(&null));
-            let _ = standard_error_too.then(|| dup2_stderr(&null));
-        }
-    }
-}
-
-impl Terminal {
-    pub fn find() -> Option<Self> {
-        let (stream, foreground) =
-            [stdin(), stdout(), stderr()].into_iter().find_map(|it| Some((it, termios::tcgetpgrp(it).ok()?)))?;
-        let is_controlling = termios::tcgetsid(stream).ok() == rustix::process::getsid(None).ok();
-        let descriptor = stream.try_clone_to_owned().ok().filter(|_| is_controlling)?;
-        Some(Self { descriptor, was_in_foreground: foreground == rustix::process::getpgrp() })
-    }
-
-    /// A shell inside may have given the terminal to a job, and cannot name the group to give it back to.
-    pub fn reclaim(&self) {
-        let is_abandoned = termios::tcgetpgrp(&self.descriptor)
-            .map_or(true, |group| rustix::process::test_kill_process_group(group).is_err());
-        if self.was_in_foreground && is_abandoned {
-            let _ = nix::sys::signal::SigSet::from(nix::sys::signal::Signal::SIGTTOU).thread_block();
-            let _ = termios::tcsetpgrp(&self.descriptor, rustix::process::getpgrp());
-        }
     }
 }
 

@@ -1,11 +1,10 @@
 //! The launcher while the command runs: it passes signals on, keeps the mounts in place, and ends the tree when the
 //! host or its own parent goes.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Pid, WaitOptions, waitpid};
 
 use super::init::{FromInit, Reach, ToInit};
@@ -16,6 +15,7 @@ use super::watch::Watch;
 use crate::error::Step;
 use crate::launcher::Signals;
 use crate::outcome::{Ending, Status, Usage};
+use crate::streams::wait_for;
 use crate::wire::{Link, Order, Report};
 use crate::{Error, Result, sys};
 
@@ -183,18 +183,4 @@ impl Supervisor<'_> {
         // If init is gone, that is heard next.
         let _ = self.to_init.send(message, &[]);
     }
-}
-
-/// Which of `sources` can be read, once any can or the deadline has come.
-pub fn wait_for<const N: usize>(
-    sources: [Option<BorrowedFd<'_>>; N],
-    deadline: Option<Instant>,
-) -> rustix::io::Result<[bool; N]> {
-    let mut polled: Vec<PollFd<'_>> =
-        sources.iter().flatten().map(|source| PollFd::new(source, PollFlags::IN)).collect();
-    let left =
-        deadline.and_then(|deadline| Timespec::try_from(deadline.saturating_duration_since(Instant::now())).ok());
-    rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, left.as_ref()))?;
-    let mut ready = polled.iter().map(|source| !source.revents().is_empty());
-    Ok(sources.map(|source| source.is_some() && ready.next().unwrap_or_default()))
 }

@@ -13,9 +13,9 @@ use rustix::net::{self, AddressFamily, SocketType, sockopt};
 use super::{Outcome, Reply, errno};
 use crate::linux::network::{HTTP_PORT, SOCKS_PORT};
 use crate::linux::strategy::Strategy;
-use crate::linux::supervise::wait_for;
 use crate::plan::{Network, Plan};
 use crate::proxy::dns::NAME_SERVER;
+use crate::streams::wait_for;
 use crate::sys;
 use crate::wire::{Door, Link, Report};
 

@@ -30,8 +30,8 @@ use self::sockets::Sockets;
 use super::init::Setup;
 use super::strategy::{FileDuty, Strategy, UnixGuard};
 use super::streams::Streams;
-use super::supervise::wait_for;
 use crate::plan::Plan;
+use crate::streams::wait_for;
 use crate::sys::{self, Notifier};
 use crate::wire::{Link, Report};
 

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags};
 use rustix::stdio::{dup2_stderr, dup2_stdout, stderr, stdout};
 
-use super::supervise::wait_for;
 use crate::outcome::Limit;
+use crate::streams::wait_for;
 
 pub struct Output {
     limit: u64,
@@ -23,6 +23,7 @@ pub struct Output {
 }
 
 impl Output {
+    #[cfg(target_os = "linux")]
     pub const THREADS: u64 = 2;
 
     /// Replaces this process's standard output and error with pipes, for the command to inherit.

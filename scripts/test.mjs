@@ -45,7 +45,7 @@ if (wanted.length === 0 && !options.pass && !options.only) step('cargo', 'test',
 // Not under /tmp, which a sandbox treats in its own way.
 const folder = fs.realpathSync(fs.mkdtempSync(join(fs.existsSync('/var/tmp') ? '/var/tmp' : tmpdir(), 'cordon-lab-')))
 process.on('exit', () => spawnSync('rm', ['-rf', folder]))
-process.on('SIGINT', () => process.exit(130))
+for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => process.exit(1))
 const stage = join(folder, 'bin', 'stage')
 const obstacle = options.pass?.includes('portable') ? 'the portable pass was asked for' : tryLab()
 process.exit((obstacle ? runPortable(obstacle) : runInLab()) ? 0 : 1)

@@ -1,7 +1,7 @@
 // What the tests share.
 import assert from 'node:assert/strict'
 import { spawn } from 'node:child_process'
-import { randomUUID } from 'node:crypto'
+import { randomInt, randomUUID } from 'node:crypto'
 import { once } from 'node:events'
 import fs from 'node:fs'
 import { tmpdir } from 'node:os'
@@ -154,4 +154,29 @@ export function randomFrom(start) {
     state ^= state << 5
     return (state >>> 0) % bound
   }
+}
+
+/** The command that joins its streams to `http` or `socks` (the proxy), to `HOST:PORT`, or to a Unix socket. */
+export const talkTo = (target) => ['node', fileURLToPath(new URL('talk.cjs', import.meta.url)), target]
+
+/** Gathers a stream's text. The function returned waits until the text so far matches, and gives the match. */
+export function follow(stream) {
+  let text = ''
+  stream.setEncoding('utf8').on('data', (more) => {
+    text += more
+  })
+  return (pattern) => until(() => pattern.exec(text)).catch(() => assert.fail(`${pattern} is not in: ${text}`))
+}
+
+/** A `sleep` that can be told from every other. Linux only. */
+export function sleeper() {
+  const seconds = `600.${randomInt(1e9)}`
+  const is = (pid) => {
+    try {
+      return fs.readFileSync(`/proc/${pid}/cmdline`, 'utf8') === `sleep\0${seconds}\0`
+    } catch {
+      return false
+    }
+  }
+  return { command: `sleep ${seconds}`, count: () => fs.readdirSync('/proc').filter(is).length }
 }

@@ -3,6 +3,7 @@
 
 class SandboxInitializeConflictError extends Error {
   name = 'SandboxInitializeConflictError'
+  /** @type {'initialize_conflict'} */
   code = 'initialize_conflict'
 
   constructor() {
@@ -10,9 +11,11 @@ class SandboxInitializeConflictError extends Error {
   }
 }
 
-class CodedError extends Error {
+class LinuxSandboxProfileError extends Error {
+  name = 'LinuxSandboxProfileError'
+
   /**
-   * @param {string} code
+   * @param {import('../index.js').LinuxSandboxProfileErrorCode} code
    * @param {string} message
    * @param {unknown} [cause]
    */
@@ -22,12 +25,19 @@ class CodedError extends Error {
   }
 }
 
-class LinuxSandboxProfileError extends CodedError {
-  name = 'LinuxSandboxProfileError'
-}
-
-class WindowsSandboxError extends CodedError {
+class WindowsSandboxError extends Error {
   name = 'WindowsSandboxError'
+
+  /**
+   * @param {string} code
+   * @param {string} message
+   * @param {string} [subcommand]
+   */
+  constructor(code, message, subcommand) {
+    super(message)
+    this.code = code
+    this.subcommand = subcommand
+  }
 }
 
 module.exports = { LinuxSandboxProfileError, SandboxInitializeConflictError, WindowsSandboxError }

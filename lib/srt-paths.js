@@ -36,6 +36,10 @@ function literalLists(lists) {
   return Object.fromEntries(named.filter(([, paths]) => paths.length > 0))
 }
 
+/** @param {Config | undefined} config */
+const deniedCredentials = (config) =>
+  (config?.credentials?.files ?? []).filter((file) => file.mode === 'deny').map((file) => file.path)
+
 /** @type {typeof import('../index.js').getDefaultWritePaths} */
 function getDefaultWritePaths(readRules) {
   const home = homeFolder()
@@ -65,7 +69,14 @@ function readConfigOf(config, expand) {
     literalDenyOnly: config.filesystem?.denyRead,
     literalAllowWithinDeny: config.filesystem?.allowRead,
   })
-  return { denyOnly: denyRead, allowWithinDeny: allowRead, unlistableDenyDirs: [], ...literals }
+  const credentials = [...new Set(spelt(deniedCredentials(config)))]
+  return {
+    denyOnly: [...new Set([...denyRead, ...credentials])],
+    allowWithinDeny: [...new Set(allowRead)],
+    unlistableDenyDirs: [],
+    ...literals,
+    ...(credentials.length > 0 ? { credentialDenyOnly: credentials } : {}),
+  }
 }
 
 /**
@@ -75,8 +86,9 @@ function readConfigOf(config, expand) {
 function writeConfigOf(config) {
   const files = config?.filesystem
   if (files?.disabled) return { allowOnly: ['/'], denyWithinAllow: [] }
+  const unhidden = getDefaultWritePaths({ denyRead: deniedCredentials(config) })
   return {
-    allowOnly: [...getDefaultWritePaths(files), ...spelt(files?.allowWrite)],
+    allowOnly: [...getDefaultWritePaths(files).filter((path) => unhidden.includes(path)), ...spelt(files?.allowWrite)],
     denyWithinAllow: spelt(files?.denyWrite),
     ...literalLists({ literalAllowOnly: files?.allowWrite, literalDenyWithinAllow: files?.denyWrite }),
     ...(files?.default === 'allow' && files.disabled !== false ? { allowOnly: ['/'], allowByDefault: true } : {}),

@@ -5,9 +5,21 @@ use serde_json::Value;
 
 use super::config::Config;
 
+/// Narrower than their types, which take more so that `SandboxManager` can warn rather than throw.
+const RANGES: [(&str, [u32; 2]); 3] = [
+    ("/properties/mandatoryDenySearchDepth", [1, 10]),
+    ("/definitions/TlsTerminateConfig/properties/maxTunnels", [1, 65_536]),
+    ("/definitions/TlsTerminateConfig/properties/handshakeTimeoutMs", [100, 600_000]),
+];
+
 pub fn document() -> Value {
     let mut schema = SchemaSettings::draft07().into_generator().into_root_schema_for::<Config>().to_value();
     tidy(&mut schema, false);
+    for (pointer, [least, most]) in RANGES {
+        if let Some(Value::Object(key)) = schema.pointer_mut(pointer) {
+            key.extend([("minimum".into(), least.into()), ("maximum".into(), most.into())]);
+        }
+    }
     schema
 }
 
@@ -19,7 +31,7 @@ fn tidy(value: &mut Value, keeps_null: bool) {
     if object.get("properties").is_some_and(|properties| properties.get("properties").is_none()) {
         object.insert("additionalProperties".into(), false.into());
     }
-    let is_schema = ["type", "$ref", "anyOf", "description"].iter().any(|key| object.contains_key(*key));
+    let is_schema = ["type", "$ref", "allOf", "anyOf", "description"].iter().any(|key| object.contains_key(*key));
     object.retain(|key, _| !is_schema || key != "default" && key != "format");
     for key in ["type", "anyOf"].into_iter().filter(|_| !keeps_null) {
         if let Some(Value::Array(choices)) = object.get_mut(key) {

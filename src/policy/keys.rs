@@ -1,4 +1,4 @@
-//! Guesses what an unknown key was meant to be.
+//! Guesses what an unknown key was meant to be, and whether a command is as confined without it.
 
 use serde_json::{Map, Value};
 
@@ -37,6 +37,27 @@ const RESTRICTING: [&str; 27] = [
     "ambiguous",
 ];
 
+/// With the keys that begin `allow` or `enable`, these only widen, describe or go unused.
+const HARMLESS: [&str; 17] = [
+    "$schema",
+    "name",
+    "home",
+    "git",
+    "mode",
+    "httpProxyPort",
+    "socksProxyPort",
+    "disabled",
+    "unprotect",
+    "ignoreViolations",
+    "deniedDomainReasons",
+    "ripgrep",
+    "seccomp",
+    "bwrapPath",
+    "socatPath",
+    "javaAgentJarPath",
+    "windows",
+];
+
 /// Longer keys are not compared: no known key comes near them.
 const MAX_KEY_LENGTH: usize = 64;
 
@@ -56,6 +77,15 @@ pub fn explain_unknown(at: &KeyPath, key: &str, value: &Value, siblings: &Map<St
     let in_strict_section = at.0.first().is_some_and(|top| top == "credentials" || top == "limits");
     let may_restrict = in_strict_section || restricts(key) || restricts(meant) || holds_restriction(value);
     (at.with(key).issue(IssueKind::UnrecognizedKeys, format!("unknown key{hint}")), may_restrict)
+}
+
+/// Whether commands are no less confined when the value at this place is left out.
+pub fn is_safe_to_lose(at: &KeyPath) -> bool {
+    let key = match &at.0[..] {
+        [section, key, ..] if section == "network" || section == "filesystem" => key.as_str(),
+        steps => steps.first().and_then(Value::as_str),
+    };
+    key.is_some_and(|key| key.starts_with("allow") || key.starts_with("enable") || HARMLESS.contains(&key))
 }
 
 pub fn nearest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {

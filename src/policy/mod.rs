@@ -16,6 +16,7 @@ pub mod parse;
 pub mod paths;
 pub mod protected;
 pub mod settings;
+mod sift;
 pub mod srt_schema;
 #[cfg(test)]
 mod tests;

@@ -7,13 +7,14 @@ use serde_json::Value;
 use serde_path_to_error::Segment;
 
 use super::config::Config;
+use super::sift::{Sifted, sift};
 use super::{keys, lint};
 use crate::{Error, Result};
 
 /// How much of what looks wrong is an error rather than a warning.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Strictness {
-    /// `SandboxManager`: only a wrong type. Most callers answer an error by running with no sandbox.
+    /// `SandboxManager`: only a wrong type in a key that restricts. Most callers answer an error by running with no sandbox.
     Manager,
     /// Settings files: all but an unknown key that could not have restricted anything.
     Settings,
@@ -49,10 +50,14 @@ pub struct Checked {
 
 pub fn check(mut document: Value, strictness: Strictness) -> Result<Checked> {
     let fail = |issue: Issue| Error::Policy(issue.to_string());
-    let nulls = take_nulls(&mut document, &KeyPath::default());
-    let (config, unknown) = read(&mut document).map_err(fail)?;
     let lenient = strictness == Strictness::Manager;
-    let mut warnings = Vec::new();
+    if lenient {
+        drop_nulls(&mut document);
+        read_numbers_loosely(&mut document);
+    }
+    let Sifted { config, mistyped, unknown, .. } = sift(&mut document, |at| lenient && keys::is_safe_to_lose(at));
+    let config = config.map_err(fail)?;
+    let mut warnings: Vec<String> = mistyped.iter().map(|issue| format!("{issue}; it is ignored")).collect();
     for (issue, may_restrict) in unknown {
         if strictness == Strictness::Strict || may_restrict && !lenient {
             return Err(fail(issue));
@@ -62,7 +67,7 @@ pub fn check(mut document: Value, strictness: Strictness) -> Result<Checked> {
     if let Some(issue) = lint::unusable(&config).into_iter().next() {
         return Err(fail(issue));
     }
-    for issue in lint::suspect(&config).into_iter().chain(nulls.into_iter().filter(|_| !lenient)) {
+    for issue in lint::suspect(&config) {
         if !lenient {
             return Err(fail(issue));
         }
@@ -108,65 +113,47 @@ fn in_json_terms(message: &str) -> String {
     words.into_iter().fold(message.to_owned(), |message, (rust, json)| message.replace(rust, json))
 }
 
-/// Parses a document and takes its unknown keys out, each with whether it might have been meant to restrict.
-pub(super) fn read(document: &mut Value) -> Result<(Config, Vec<(Issue, bool)>), Issue> {
-    let config = typed(document)?;
-    // What comes back out of the types has every known key and no other.
-    let known = serde_json::to_value(&config).unwrap_or_default();
-    let mut unknown = Vec::new();
-    take_unknown(document, &known, &KeyPath::default(), &mut unknown)?;
-    Ok((config, unknown))
-}
-
-fn take_unknown(given: &mut Value, known: &Value, at: &KeyPath, found: &mut Vec<(Issue, bool)>) -> Result<(), Issue> {
-    match (given, known) {
-        (Value::Object(given), Value::Object(known)) => {
-            for (key, value) in given.iter_mut() {
-                match known.get(key) {
-                    Some(known) => take_unknown(value, known, &at.with(key.as_str()), found)?,
-                    None => found.push(keys::explain_unknown(at, key, value, known)),
-                }
-            }
-            given.retain(|key, _| known.contains_key(key));
-        }
-        (Value::Array(given), Value::Array(known)) => {
-            for (index, (item, known)) in given.iter_mut().zip(known).enumerate().filter(|(_, it)| !it.0.is_string()) {
-                take_unknown(item, known, &at.with(index), found)?;
-            }
-        }
-        // Serde would read a list as an object's fields in order, and an object as one of a choice of words.
-        (Value::Array(_), _) => return Err(at.issue(IssueKind::InvalidType, "expected an object, not a list")),
-        (Value::Object(_), _) => return Err(at.issue(IssueKind::InvalidType, "expected a string, not an object")),
-        _ => {}
-    }
-    Ok(())
-}
-
-/// `null` means something only as a limit, and inside a rule's `when`, which is the caller's own.
-pub(super) fn take_nulls(value: &mut Value, at: &KeyPath) -> Vec<Issue> {
-    let mut found = Vec::new();
+/// srt's manager reads `null` as no value. It stays where it means something.
+fn drop_nulls(value: &mut Value) {
     match value {
-        Value::Object(object) if at.0 != ["limits"] => object.retain(|key, value| {
-            match (key.as_str(), &mut *value) {
-                ("when", _) => return true,
-                (_, Value::Null) => found.push(at.with(key.as_str()).issue(IssueKind::InvalidType, "must not be null")),
-                (_, value) => found.extend(take_nulls(value, &at.with(key.as_str()))),
-            }
-            !value.is_null()
-        }),
-        Value::Array(items) => {
-            for (index, item) in items.iter_mut().enumerate().filter(|(_, item)| item.is_object()) {
-                found.extend(take_nulls(item, &at.with(index)));
-            }
+        Value::Object(object) => {
+            object.retain(|key, value| !value.is_null() || key == "when");
+            let inner = object.iter_mut().filter(|(key, value)| !value.is_object() || !may_hold_null(key));
+            inner.for_each(|(_, value)| drop_nulls(value));
         }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
         _ => {}
     }
-    found
+}
+
+/// srt's manager takes a port as text, as it comes from a variable, and any depth.
+fn read_numbers_loosely(document: &mut Value) {
+    for pointer in ["/network/httpProxyPort", "/network/socksProxyPort"] {
+        if let Some(given) = document.pointer_mut(pointer)
+            && let Some(port) = given.as_str().and_then(|text| text.parse::<u16>().ok())
+        {
+            *given = port.into();
+        }
+    }
+    if let Some(given) = document.get_mut("mandatoryDenySearchDepth")
+        && let Some(depth) = given.as_f64().or_else(|| given.as_str()?.parse().ok())
+    {
+        *given = (depth.ceil() as u8).into();
+    }
+}
+
+/// A `null` lifts a limit, and a rule's `when` is the caller's own.
+pub(super) fn may_hold_null(key: &str) -> bool {
+    key == "limits" || key == "when"
 }
 
 impl KeyPath {
     pub fn of(dotted: &str) -> Self {
         Self(dotted.split('.').map(Value::from).collect())
+    }
+
+    pub fn starts_with(&self, outer: &Self) -> bool {
+        self.0.starts_with(&outer.0)
     }
 
     pub fn with(&self, step: impl Into<Value>) -> Self {

@@ -22,6 +22,7 @@ let host
 
 const MAX_REMEMBERED_WARNINGS = 1000
 
+/** @returns {import('./addon').Host} */
 function getHost() {
   if (!host) {
     const { addon, executable, ownFiles } = loadNative()

@@ -20,6 +20,7 @@ let ask
 /** @type {number | null} */
 let listeningTo = null
 
+/** @returns {import('./addon').Manager} */
 function getNative() {
   native ??= new (loadNative().addon.Manager)(getHost())
   return native

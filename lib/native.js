@@ -7,7 +7,7 @@ const { faultOf } = require('./binary.js')
 
 /**
  * @typedef {object} Native
- * @property {import('./addon')} addon
+ * @property {typeof import('./addon')} addon
  * @property {string} executable
  * @property {string[]} ownFiles what the next launch would load, and so no command may change
  */
@@ -123,7 +123,7 @@ function loadEmbedded(ownFiles) {
  */
 function loadFrom(folder, ownFiles, cure) {
   const [library, executable] = [join(folder, 'cordon.node'), join(folder, 'cordon')]
-  const holder = { exports: /** @type {import('./addon')} */ ({}) }
+  const holder = { exports: /** @type {typeof import('./addon')} */ ({}) }
   let version
   try {
     for (const file of [library, executable]) {

@@ -156,7 +156,7 @@ class Shell {
 
   /**
    * @param {string} command
-   * @param {Kept} kept
+   * @param {InstanceType<typeof Kept>} kept
    * @param {{ timeoutMs?: number, signal?: AbortSignal }} options
    */
   async #run(command, kept, { timeoutMs, signal }) {

@@ -1,0 +1,2 @@
+export * from '../../types/policy.js'
+export * from '../../types/schemas.js'

@@ -1,0 +1,186 @@
+// What Cordon adds to srt's interface: one sandbox for each agent.
+
+import type { ChildProcess, SpawnOptions } from 'node:child_process'
+import type { EventEmitter } from 'node:events'
+import type { Guarantee, Limits, Policy } from './policy.js'
+
+/**
+ * Opens a sandbox. Layers apply in order: lists join and other values replace, so no layer can take a deny off a list.
+ * Rejects with the `code` `ERR_POLICY` for an unknown key or a bad value, and with `ERR_UNSUPPORTED` for a rule that
+ * this machine cannot enforce.
+ */
+export function createSandbox(policy: Policy | Policy[], callbacks?: Callbacks): Promise<Sandbox>
+
+/** Finds out what this machine enforces. It never throws, even where Cordon has no binary. */
+export function probe(): Enforcement
+
+/**
+ * Frozen first layers, neither with a network. `default` has a writable `cwd`, a private home and room for a build.
+ * `strict` can read the system and `cwd`, write only its temporary folder, and has tight limits.
+ */
+export const presets: Readonly<Record<'default' | 'strict', Readonly<Policy>>>
+
+/** The commands of one sandbox share a loopback and a temporary folder. Two sandboxes share neither. */
+export interface Sandbox extends EventEmitter<SandboxEvents>, AsyncDisposable {
+  readonly enforcement: Enforcement
+  /**
+   * Runs text in a shell, or an array as it is. Resolves for every exit status. Rejects on abort, and when the command
+   * could not start.
+   */
+  exec(command: string | string[], options?: ExecOptions): Promise<ExecResult>
+  /** As `child_process.spawn`, inside the sandbox. */
+  spawn(file: string, args?: string[], options?: SpawnOptions & RunOptions): SandboxedChild
+  /** A shell command that runs `command` in the sandbox, for as long as that is open. */
+  wrap(command: string, options?: RunOptions): string
+  /** The same for a library that starts processes itself, such as node-pty or an MCP client. */
+  wrapArgv(argv: string[], options?: RunOptions): { command: string; args: string[]; env: Record<string, string> }
+  shell(options?: RunOptions): Promise<Shell>
+  /** The commands that are running. */
+  commands(): RunningCommand[]
+  /** Opens a port on the host's loopback that leads to `port` inside. */
+  expose(port: number): Promise<{ port: number; close(): Promise<void> }>
+  /** Adds a layer and returns what removes it. Network rules reach running commands; the rest, the next command. */
+  update(layer: Policy): () => void
+  /** Reads under the policy. A link that a command makes meanwhile cannot mislead it. */
+  readFile(path: string): Promise<Buffer>
+  /** Writes under the policy. A link that a command makes meanwhile cannot mislead it. */
+  writeFile(path: string, data: string | Uint8Array): Promise<void>
+  /** What the policy says now, with links followed. It is advice for a prompt and guards nothing. */
+  check(access: { read: string } | { write: string } | { connect: string }): Verdict
+  /** Sends SIGTERM to every process, and SIGKILL after `graceMs` (5,000). Resolves once all are gone. */
+  close(options?: { graceMs?: number }): Promise<void>
+}
+
+export interface Callbacks {
+  /** Decides a host that no list names, once for all the connections that wait on it. Only `true` allows. */
+  ask?: (question: Question) => Answer | Promise<Answer>
+}
+
+export interface Question {
+  host: string
+  port: number
+  commandId: string
+  /** Fires when no connection waits for the answer any more. */
+  signal: AbortSignal
+}
+
+export type Answer = boolean | { allow: false; reason: string }
+
+export interface RunOptions {
+  /** Names the command in events. The default is a random UUID. */
+  commandId?: string
+  /** Where the command starts. It moves no rule. */
+  cwd?: string
+  /** Laid over the sandbox's variables, unfiltered. */
+  env?: NodeJS.ProcessEnv
+  limits?: Limits
+  /** One more layer, for this command alone. */
+  policy?: Policy
+}
+
+export interface ExecOptions extends RunOptions {
+  input?: string | Uint8Array
+  signal?: AbortSignal
+  onOutput?: (text: string, stream: 'stdout' | 'stderr') => void
+  /** Of a longer stream, only the head and the tail are kept; the command goes on. The default is 16 MiB. */
+  keepBytes?: number
+}
+
+export interface Exit {
+  commandId: string
+  exitCode: number | null
+  signal: NodeJS.Signals | null
+  /** The limit that ended the command. */
+  limit: keyof Limits | null
+  violations: Violation[]
+  usage: Usage
+  /** Why the command never started. `exec` rejects instead. */
+  failure?: string
+}
+
+export interface ExecResult extends Exit {
+  stdout: string
+  stderr: string
+  truncated: boolean
+}
+
+export interface SandboxedChild extends ChildProcess {
+  commandId: string
+  /** Resolves once the command's whole tree is gone. */
+  exited: Promise<Exit>
+}
+
+export interface RunningCommand {
+  commandId: string
+  command: string
+  pid: number
+  usage: Usage
+}
+
+export interface Usage {
+  wallMs: number
+  cpuMs: number
+  peakMemoryMB: number
+}
+
+/** A shell on a pseudo-terminal, which keeps its folder, variables and jobs from one run to the next. */
+export interface Shell extends AsyncDisposable {
+  /**
+   * A timeout or an abort ends the command and leaves the shell. The limits on time and output count for each run, the
+   * others for the whole shell.
+   */
+  run(command: string, options?: { timeoutMs?: number; signal?: AbortSignal; keepBytes?: number }): Promise<ShellResult>
+  /** Types into the terminal. */
+  write(keys: string): void
+  resize(columns: number, rows: number): void
+  /** Listens to the terminal, and returns what stops that. */
+  onData(listener: (text: string) => void): () => void
+  close(): Promise<void>
+}
+
+export interface ShellResult {
+  /** What the command printed, with no prompt and no echo, and `\n` to end a line. */
+  output: string
+  exitCode: number | null
+  timedOut: boolean
+  truncated: boolean
+  violations: Violation[]
+}
+
+export interface SandboxEvents {
+  start: [{ sandbox?: string; commandId: string; command: string; cwd: string; backend: Enforcement['backend'] }]
+  exit: [Exit & { sandbox?: string }]
+  violation: [Violation]
+  /** Once for each limit, when four fifths of it are used. */
+  limitWarning: [{ sandbox?: string; commandId: string; limit: keyof Limits; current: number; max: number }]
+}
+
+export interface Violation {
+  /** The policy's `name`. */
+  sandbox?: string
+  commandId: string
+  kind: 'read' | 'write' | 'connect' | 'request' | 'unixSocket'
+  /** A path, `host:port` or a URL. */
+  target: string
+  /** The rule that decided, in words for a model or a person. */
+  reason: string
+  /** The narrowest layer that would allow it. There is none when a deny decided. */
+  grant?: Policy
+  /** False for what `network.mode: 'monitor'` let through. */
+  blocked: boolean
+  time: Date
+}
+
+export interface Verdict {
+  allowed: boolean
+  reason: string
+  grant?: Policy
+}
+
+/** What this machine enforces, found by trying it. */
+export interface Enforcement {
+  backend: 'namespaces' | 'landlock' | 'seatbelt' | 'none'
+  guarantees: Record<Guarantee, boolean>
+  /** What is weaker here, why, and how to mend it. */
+  warnings: string[]
+}

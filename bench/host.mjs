@@ -1,0 +1,107 @@
+// One contender's host process. It takes one job as JSON, and prints its samples.
+import { spawn } from 'node:child_process'
+import { once } from 'node:events'
+import { readFileSync } from 'node:fs'
+
+const PACKAGES = { srt: 'srt-reference', cordon: '../index.js' }
+const BUBBLEWRAP = 'bwrap --unshare-all --die-with-parent --ro-bind / / --dev /dev --proc /proc'
+
+/** @type {{ job: keyof typeof JOBS, contender: string, config: any, command: string, times: number }} */
+const { job, contender, config, command, times } = JSON.parse(readFileSync(0, 'utf8'))
+
+/** @returns {Promise<(text: string) => Promise<string>>} a function that wraps a command and runs it */
+async function start() {
+  if (contender === 'bare') return (text) => run(`bash -c '${text}'`)
+  if (contender === 'bubblewrap') return (text) => run(`${BUBBLEWRAP} bash -c '${text}'`)
+  const { SandboxManager } = await import(PACKAGES[/** @type {'srt' | 'cordon'} */ (contender)])
+  await SandboxManager.initialize(config)
+  return async (text) => {
+    const output = await run(await SandboxManager.wrapWithSandbox(text))
+    SandboxManager.cleanupAfterCommand()
+    return output
+  }
+}
+
+/** @param {string} line */
+async function run(line) {
+  const child = spawn(line, { shell: true, stdio: ['ignore', 'pipe', 'inherit'] })
+  let output = ''
+  child.stdout.on('data', (chunk) => (output += chunk))
+  const [code] = await once(child, 'close')
+  if (code !== 0) throw new Error(`${contender}: exit ${code}: ${line.slice(-200)}`)
+  return output
+}
+
+/** @param {() => Promise<unknown>} work */
+async function timed(work, count = times) {
+  const samples = []
+  while (samples.length < count) {
+    const began = performance.now()
+    await work()
+    samples.push(performance.now() - began)
+  }
+  return samples
+}
+
+const open = async () => (await import('../index.js')).createSandbox(config)
+
+/** Every process of this host counts, though an idle sandbox should have none. */
+function residentMebibytes() {
+  globalThis.gc?.()
+  return Number(/^Pss:\s+(\d+)/m.exec(readFileSync('/proc/self/smaps_rollup', 'utf8'))?.[1]) / 1024
+}
+
+/** @param {number} count */
+async function openUsed(count) {
+  for (let n = 0; n < count; n++) await (await open()).exec('true')
+}
+
+const JOBS = {
+  first: () => timed(async () => (await start())(command), 1),
+  async each() {
+    const wrapAndRun = await start()
+    return timed(() => wrapAndRun(command))
+  },
+  /** The command prints its own figure. */
+  async reported() {
+    const wrapAndRun = await start()
+    const samples = []
+    while (samples.length < times) samples.push(Number(await wrapAndRun(command)))
+    return samples
+  },
+  create: () => timed(open),
+  async exec() {
+    const sandbox = await open()
+    return timed(async () => {
+      const { exitCode, stderr } = await sandbox.exec(command)
+      if (exitCode !== 0) throw new Error(stderr)
+    })
+  },
+  async shell() {
+    const shell = await (await open()).shell()
+    return timed(() => shell.run(command))
+  },
+  async idleMemory() {
+    await openUsed(1)
+    const before = residentMebibytes()
+    await openUsed(times)
+    return [(residentMebibytes() - before) / times]
+  },
+  async idleProcessor() {
+    await openUsed(times)
+    await new Promise((resolve) => setTimeout(resolve, 12_000))
+    const before = process.cpuUsage()
+    await new Promise((resolve) => setTimeout(resolve, 2000))
+    const { user, system } = process.cpuUsage(before)
+    return [(user + system) / 2000]
+  },
+  async amongMany() {
+    await openUsed(Number(command))
+    const sandbox = await open()
+    return timed(() => sandbox.exec('true'))
+  },
+}
+
+console.log(JSON.stringify(await JOBS[job]()))
+if (contender === 'srt') await (await import(PACKAGES.srt)).SandboxManager.reset()
+process.exit(0)

@@ -111,7 +111,7 @@ function encode(value) {
     if (key === 'ruleCallbacks' && typeof item === 'object' && item) return {}
     // JSON would turn these into a null or an empty object, and a limit or a list would be lost.
     if ((typeof item === 'number' && !Number.isFinite(item)) || item instanceof Set || item instanceof Map)
-      return String(item)
+      return [[String(item)]]
     return typeof item === 'string' ? wellFormed(item) : item
   }
   try {

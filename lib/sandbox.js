@@ -158,7 +158,7 @@ class Sandbox extends EventEmitter {
     return this.#closing
   }
 
-  [Symbol.asyncDispose ?? Symbol.for('nodejs.asyncDispose')]() {
+  [Symbol.asyncDispose]() {
     return this.close()
   }
 

@@ -150,7 +150,7 @@ class Shell {
     await this.#process.child.exited
   }
 
-  [Symbol.asyncDispose ?? Symbol.for('nodejs.asyncDispose')]() {
+  [Symbol.asyncDispose]() {
     return this.close()
   }
 
@@ -179,7 +179,9 @@ class Shell {
     }
     this.#catchUp()
     this.#process.forgetViolations()
-    const { violations } = (this.#current = { print, violations: [] })
+    /** @type {Violation[]} */
+    const violations = []
+    this.#current = { print, violations }
     const finished = this.#send(`__cordon_text=${quote(command)} ${RUN_TEXT}`)
     const outcome = await Promise.race([finished, stopped])
     clearTimeout(timer)
@@ -250,10 +252,10 @@ class Shell {
  * @param {string} text
  */
 function quote(text) {
-  const escape = (/** @type {string} */ byte) => `\\x${byte.charCodeAt(0).toString(16).padStart(2, '0')}`
+  const inHex = (/** @type {string} */ byte) => `\\x${byte.charCodeAt(0).toString(16).padStart(2, '0')}`
   return `$'${Buffer.from(text)
     .toString('latin1')
-    .replace(/[^ -~]|['\\!]/g, escape)}'`
+    .replace(/[^ -~]|['\\!]/g, inHex)}'`
 }
 
 module.exports = { Shell }

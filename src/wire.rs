@@ -61,6 +61,8 @@ pub struct Launch {
     pub features: Features,
     /// What a command must show at a `Door::Guarded`.
     pub password: String,
+    /// Whether the command has network rules of its own, which others on its loopback must not borrow.
+    pub has_own_network_rules: bool,
     /// Whether to say on standard error which limit ended the command, since no event will.
     pub explains_limits: bool,
 }

@@ -20,6 +20,10 @@ const SOCKET_TYPE: i32 = 0xf;
 const TIOCLINUX: i32 = 0x541c;
 const FIOSETOWN: i32 = 0x8901;
 const SIOCSPGRP: i32 = 0x8902;
+const IOPRIO_WHO_PROCESS: i32 = 1;
+/// btrfs makes, copies and removes whole folders by these, with no path for any rule to see. Their size is left out.
+const SUBVOLUME_IOCTLS: [i32; 7] = [0x9401, 0x940e, 0x940f, 0x9417, 0x9418, 0x941a, 0x943f];
+const F_SETSIG: i32 = 10;
 const F_SETOWN_EX: i32 = 15;
 /// What changes a file's attributes through a descriptor that is only open for reading: flags, version, project,
 /// verity and encryption.
@@ -59,7 +63,7 @@ pub fn program(plan: &Plan, strategy: &Strategy, shares_group: bool) -> Vec<libc
         if !strategy.takes_descriptors {
             rules.add(socket, &[], Notify);
         }
-        send_files_to_broker(&mut rules, plan, strategy.files);
+        send_files_to_broker(&mut rules, plan, strategy);
     }
     rules.assemble()
 }
@@ -81,6 +85,7 @@ fn refuse_escapes(rules: &mut Rules, plan: &Plan, strategy: &Strategy) {
     rules.add_all(&[add_key, request_key, keyctl, bpf, open_by_handle_at, syslog], Fail(EPERM));
     rules.add(ioctl, &[SECOND.is(libc::TIOCSTI as i32)], Fail(EPERM));
     rules.add(ioctl, &[SECOND.is(TIOCLINUX)], Fail(EPERM));
+    SUBVOLUME_IOCTLS.iter().for_each(|request| rules.add(ioctl, &[SECOND.masked_is(0xffff, *request)], Fail(EPERM)));
     if !(plan.linux.allow_user_namespaces && strategy.has_namespaces) {
         rules.add(clone3, &[], Fail(ENOSYS));
         rules.add(clone, &[FIRST.has_any(libc::CLONE_NEWUSER)], Fail(EPERM));
@@ -131,25 +136,29 @@ fn guard_processes(rules: &mut Rules, strategy: &Strategy, shares_group: bool) {
     if strategy.counts_forks {
         rules.add_all(FORKS, Notify);
     }
-    // A process group reaches across process namespaces, and the host may be in this one.
-    rules.add(
-        setpriority,
-        &[FIRST.is_not(libc::PRIO_PROCESS as i32)],
-        if strategy.has_own_pids && !shares_group { Allow } else { Fail(EPERM) },
-    );
+    // A process group or a user takes in init, and may take in the host.
+    rules.add(setpriority, &[FIRST.is_not(libc::PRIO_PROCESS as i32)], Fail(EPERM));
+    rules.add(ioprio_set, &[FIRST.is_not(IOPRIO_WHO_PROCESS)], Fail(EPERM));
+    // These need only the same user, and would let a command starve init's watch on its limits.
+    let if_in_tree = if strategy.has_broker { Notify } else { Fail(EPERM) };
+    rules.add(prlimit64, &THIRD.is_null(), Allow);
+    rules.add(prlimit64, &[FIRST.is_not(0)], if_in_tree);
+    if strategy.has_broker {
+        for call in [sched_setaffinity, sched_setscheduler, sched_setparam, sched_setattr] {
+            rules.add(call, &[FIRST.is_not(0)], Notify);
+        }
+        for call in [setpriority, ioprio_set] {
+            rules.add(call, &[SECOND.is_not(0)], Notify);
+        }
+    }
     if shares_group && !strategy.has_landlock_scopes {
-        rules.add(kill, &[FIRST.is(0)], if strategy.has_broker { Notify } else { Fail(EPERM) });
+        // A process group reaches across process namespaces, and the host may be in this one.
+        rules.add(kill, &[FIRST.is(0)], if_in_tree);
         rules.add(pidfd_send_signal, &[FOURTH.is_not(0)], Fail(libc::EINVAL));
+        rules.add(fcntl, &[SECOND.is(F_SETSIG)], Fail(EPERM));
     }
     if strategy.has_own_pids {
         return;
-    }
-    for call in [prlimit64, sched_setaffinity, sched_setscheduler, sched_setparam, sched_setattr] {
-        rules.add(call, &[FIRST.is_not(0)], Notify);
-    }
-    rules.add(ioprio_set, &[FIRST.is_not(1)], Fail(EPERM));
-    for call in [setpriority, ioprio_set] {
-        rules.add(call, &[SECOND.is_not(0)], Notify);
     }
     if !strategy.has_landlock_scopes {
         rules.add_all(&[kill, tkill, tgkill, rt_sigqueueinfo, rt_tgsigqueueinfo], Notify);
@@ -162,7 +171,8 @@ fn guard_processes(rules: &mut Rules, strategy: &Strategy, shares_group: bool) {
     }
 }
 
-fn send_files_to_broker(rules: &mut Rules, plan: &Plan, duty: FileDuty) {
+fn send_files_to_broker(rules: &mut Rules, plan: &Plan, strategy: &Strategy) {
+    let duty = strategy.files;
     for &(call, flags) in OPENS {
         rules.add(call, &[flags.has_any(libc::O_PATH)], Allow);
         if duty == FileDuty::Everything || plan.linux.report_reads {
@@ -174,7 +184,7 @@ fn send_files_to_broker(rules: &mut Rules, plan: &Plan, duty: FileDuty) {
     if duty == FileDuty::None {
         return;
     }
-    if duty == FileDuty::Paths {
+    if !strategy.guards_descriptors {
         // This is `futimens`, on a descriptor whose mount decides.
         rules.add(utimensat, &SECOND.is_null(), Allow);
     } else {

@@ -17,9 +17,9 @@ use super::landlock::Wall;
 use super::limits::Meter;
 use super::mounts::Root;
 use super::processes::{Stat, Tree};
-use super::strategy::Strategy;
-use super::streams::Streams;
-use super::{filter, namespaces};
+use super::strategy::{FileDuty, Strategy};
+use super::streams::{HostStream, Streams};
+use super::{bpf, filter, namespaces};
 use crate::error::Step;
 use crate::launcher::Signals;
 use crate::outcome::{Ending, NOT_STARTED, Status};
@@ -36,8 +36,7 @@ pub struct Setup {
     pub argv: Vec<OsString>,
     pub variables: Variables,
     pub cwd: PathBuf,
-    /// Inherited descriptors of folders.
-    pub folders: Vec<(i32, PathBuf)>,
+    pub host_streams: Vec<HostStream>,
     pub signals: Signals,
     /// Whether the tree stays in the launcher's process group, because it was given the launcher's terminal.
     pub shares_group: bool,
@@ -94,14 +93,14 @@ fn start(setup: Setup, root: Option<Root>, mut streams: Streams, broker: Option<
     // Init has to keep its watch whatever is typed at the terminal.
     SigSet::all().thread_block().step("block signals")?;
     process::set_child_subreaper(Some(process::getpid())).step("become a subreaper")?;
-    let mut output =
-        plan.limits.max_output_bytes.map(|limit| Output::interpose(limit.get())).transpose().step("make pipes")?;
     let broker =
         broker.map(|links| broker::Broker::prepare(&setup, &streams, links)).transpose().step("prepare the broker")?;
     if let Some(root) = root {
         root.enter()?;
-        streams.reopen_folders(&setup.folders)?;
+        streams.reopen(&setup.host_streams)?;
     }
+    let mut output =
+        plan.limits.max_output_bytes.map(|limit| Output::interpose(limit.get())).transpose().step("make pipes")?;
     // The old working directory is on the host's mounts.
     if strategy.has_namespaces || plan.cwd.is_some() {
         process::chdir(&setup.cwd).step(format_args!("enter the working directory {:?}", setup.cwd))?;
@@ -112,6 +111,10 @@ fn start(setup: Setup, root: Option<Root>, mut streams: Streams, broker: Option<
         let _ = process::ioctl_tiocsctty(rustix::stdio::stdin());
     }
     namespaces::drop_privileges()?;
+    if !strategy.has_namespaces {
+        // The broker connects for the command, so it must not pass for a launcher, which has the host's filters.
+        sys::install_filter(&bpf::allow_all(), false).step("mark init as confined")?;
+    }
     let wall = Wall::for_writes(plan, strategy, &streams)?;
     wall.raise()?;
 
@@ -171,6 +174,10 @@ fn confine_command(setup: &Setup, wall: &Wall, to_init: &Link) -> Result<()> {
         // The count is for the user namespace, where the launcher, init and init's threads also are.
         let ours = 2 + u64::from(strategy.has_broker) + plan.limits.max_output_bytes.map_or(0, |_| Output::THREADS);
         lower_limit(Resource::Nproc, limit.get().saturating_add(ours)).step("apply limits.maxProcesses")?;
+    }
+    if strategy.files >= FileDuty::Changes {
+        // The kernel creates a core file with no call for the broker to judge.
+        lower_limit(Resource::Core, 0).step("forbid core files")?;
     }
     if let Some(limit) = plan.limits.max_file_descriptors {
         lower_limit(Resource::Nofile, limit.get()).step("apply limits.maxFileDescriptors")?;

@@ -20,8 +20,14 @@ use crate::wire::{Launch, Link, Report};
 use crate::{Result, sys};
 
 pub fn run(host: &Link, job: Job) -> Result<Ending> {
-    let Job { launch: Launch { plan, features, .. }, argv, namespaces: shared, inherited, ends_with_parent } = job;
-    let strategy = Strategy::choose(&plan, &features)?;
+    let Job {
+        launch: Launch { plan, features, password, has_own_network_rules, .. },
+        argv,
+        namespaces: shared,
+        inherited,
+        ends_with_parent,
+    } = job;
+    let mut strategy = Strategy::choose(&plan, &features)?;
     let streams = Streams { extra: inherited };
     let terminal = Terminal::find();
     // From here a signal waits its turn, rather than ending the launcher half-way.
@@ -31,9 +37,10 @@ pub fn run(host: &Link, job: Job) -> Result<Ending> {
         Some(cwd) => links::resolve(cwd.as_ref()).real,
         None => std::env::current_dir().unwrap_or_else(|_| PathBuf::from("/")),
     };
-    let folders = streams.folders();
+    let host_streams = streams.on_host_mounts();
+    strategy.fit_streams(&plan, &host_streams);
 
-    let proxy = enter_namespaces(host, &plan, &strategy, &shared)?;
+    let proxy = enter_namespaces(host, &plan, &strategy, &shared, has_own_network_rules.then_some(password))?;
     drop(shared);
     // No command may read this process's ticket or variables, or use its socket.
     namespaces::set_private(true)?;
@@ -54,7 +61,8 @@ pub fn run(host: &Link, job: Job) -> Result<Ending> {
     let Some(init) = sys::fork().step("start init")? else {
         drop((to_init, to_broker, parent));
         let variables = plan.environment.build(std::env::vars_os(), proxy.as_ref());
-        let setup = Setup { plan, strategy, argv, variables, cwd, folders, signals, shares_group: terminal.is_some() };
+        let setup =
+            Setup { plan, strategy, argv, variables, cwd, host_streams, signals, shares_group: terminal.is_some() };
         init::run(setup, confinement.root.take(), streams, to_launcher, broker)
     };
     drop((to_launcher, broker));
@@ -84,11 +92,12 @@ fn enter_namespaces(
     plan: &Plan,
     strategy: &Strategy,
     shared: &[std::os::fd::OwnedFd],
+    password: Option<String>,
 ) -> Result<Option<ProxyAddress>> {
     let mut proxy = None;
     if let [user, network] = shared {
         namespaces::join(user, network)?;
-        proxy = Some(network::open_doors(host, &plan.network, true, strategy.has_broker)?);
+        proxy = Some(network::open_doors(host, &plan.network, true, strategy.has_broker, password)?);
     }
     if let Some(identity) = plan.run_as.filter(|identity| (identity.uid, identity.gid) != namespaces::own_ids()) {
         namespaces::become_user(identity).step("become the user of runAs")?;
@@ -101,7 +110,7 @@ fn enter_namespaces(
     }
     if needs_network && strategy.has_namespaces {
         network::bring_up()?;
-        proxy = Some(network::open_doors(host, &plan.network, false, strategy.has_broker)?);
+        proxy = Some(network::open_doors(host, &plan.network, false, strategy.has_broker, None)?);
     } else if needs_network {
         // Nothing listens on these ports: the broker turns a connection to them into one to the gate.
         let connector = std::env::current_exe().ok().map(|path| path.display().to_string());

@@ -52,7 +52,9 @@ pub fn lower(plan: &Plan, strategy: &Strategy) -> Vec<Mount> {
         _ => Cover::ReadOnly,
     };
 
-    let sets = [&rules.allow_read, &rules.allow_write, &opened_for_patterns].into_iter().chain(rules.denies());
+    let sets = [&rules.allow_read, &rules.allow_write, &rules.git_stored, &opened_for_patterns]
+        .into_iter()
+        .chain(rules.denies());
     let named = sets.flat_map(PathSet::literals).map(PathRule::base).chain(plan.files.matched.iter().map(Path::new));
     let mut wanted: BTreeMap<PathBuf, Cover> =
         named.chain([Path::new("/")]).map(|path| (path.to_owned(), cover_of(path))).collect();
@@ -82,7 +84,7 @@ pub fn lower(plan: &Plan, strategy: &Strategy) -> Vec<Mount> {
             parent = mounts[parent].parent;
         }
         let around = mounts.get(parent).map(|mount| &mount.cover);
-        let is_denied = rules.deny_write.covers(&path) || rules.protected.covers(&path);
+        let is_denied = rules.write_deny(&path).is_some();
         let placeholder = plan.files.placeholders.get(path.as_os_str()).copied().unwrap_or_default();
         let placeholder = (around == Some(&Cover::Writable) && is_denied).then_some(placeholder);
         if around != Some(&cover) {

@@ -35,7 +35,13 @@ pub fn bring_up() -> Result<()> {
 }
 
 /// Binds the command's proxy ports and hands the listeners to the host, which then accepts with no relay between.
-pub fn open_doors(host: &Link, network: &Network, is_shared: bool, has_broker: bool) -> Result<ProxyAddress> {
+pub fn open_doors(
+    host: &Link,
+    network: &Network,
+    is_shared: bool,
+    has_broker: bool,
+    password: Option<String>,
+) -> Result<ProxyAddress> {
     let Network::Gated { host_ports, named_ports } = network else { return Ok(ProxyAddress::default()) };
     let open = |address: Ipv4Addr, port: u16, door: Door| {
         let listener = TcpListener::bind((address, port))?;
@@ -44,9 +50,11 @@ pub fn open_doors(host: &Link, network: &Network, is_shared: bool, has_broker: b
         listener.local_addr().map(|address| address.port())
     };
     let unless_taken = |port: u16| if is_shared || host_ports.contains(&port) { 0 } else { port };
-    let http_port = open(Ipv4Addr::LOCALHOST, unless_taken(HTTP_PORT), Door::Http).step("open the HTTP proxy port")?;
+    let door = |open| if password.is_some() { Door::Guarded } else { open };
+    let http_port =
+        open(Ipv4Addr::LOCALHOST, unless_taken(HTTP_PORT), door(Door::Http)).step("open the HTTP proxy port")?;
     let socks_port =
-        open(Ipv4Addr::LOCALHOST, unless_taken(SOCKS_PORT), Door::Socks).step("open the SOCKS proxy port")?;
+        open(Ipv4Addr::LOCALHOST, unless_taken(SOCKS_PORT), door(Door::Socks)).step("open the SOCKS proxy port")?;
     if !is_shared {
         let names = UdpSocket::bind((NAME_SERVER, 53));
         names
@@ -61,7 +69,7 @@ pub fn open_doors(host: &Link, network: &Network, is_shared: bool, has_broker: b
             open(Ipv4Addr::UNSPECIFIED, port, Door::Direct(None)).step(format_args!("listen on port {port}"))?;
         }
     }
-    Ok(ProxyAddress { http_port, socks_port, ..ProxyAddress::default() })
+    Ok(ProxyAddress { http_port, socks_port, password, connector: None })
 }
 
 /// The namespaces that a sandbox's commands share. Descriptors keep them alive, so an idle sandbox has no process.

@@ -1,6 +1,7 @@
 //! Chooses which mechanism holds each rule of a plan on this host, and names the rules that none can.
 
 use super::features::Features;
+use super::streams::HostStream;
 use crate::outcome::{Backend, Enforcement};
 use crate::plan::{Network, Plan};
 use crate::policy::config::{AbsentNames, Guarantee};
@@ -23,6 +24,8 @@ pub struct Strategy {
     /// Whether the broker can take a socket from its caller. If not, it has to make every socket itself.
     pub takes_descriptors: bool,
     pub files: FileDuty,
+    /// Whether the broker also takes changes made through a descriptor, since not every one has a mount to judge it.
+    pub guards_descriptors: bool,
     pub uses_placeholders: bool,
     pub unix_sockets: UnixGuard,
     pub has_landlock_files: bool,
@@ -33,12 +36,12 @@ pub struct Strategy {
 }
 
 /// Which file calls the broker carries out.
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum FileDuty {
     None,
     /// Those that take a path and change something. The mounts hold the rest.
     Paths,
-    /// Also those that change a file through a descriptor, because some rule has no mount behind it.
+    /// The same, where some rule has no mount behind it and so the broker can never stand aside.
     Changes,
     /// Also reads, because there are no mounts at all.
     Everything,
@@ -107,6 +110,17 @@ impl Strategy {
         Ok(strategy)
     }
 
+    /// A file that the caller passes in is not on the sandbox's mounts, so only the broker can keep its mode.
+    pub fn fit_streams(&mut self, plan: &Plan, streams: &[HostStream]) {
+        let rules = &plan.files.rules;
+        for HostStream { path, .. } in streams.iter().filter(|stream| self.has_broker && !stream.can_be_reopened) {
+            let is_past_landlock = rules.allow_write.covers(path) && rules.check_write(path).is_err();
+            self.files = self.files.max(if is_past_landlock { FileDuty::Changes } else { FileDuty::Paths });
+            self.guards_descriptors = true;
+        }
+        self.guards_descriptors |= self.files >= FileDuty::Changes;
+    }
+
     fn for_host(features: &Features, allow_host_proc: bool, allow_nesting: bool) -> Result<Self> {
         if let Err(cause) = &features.seccomp {
             return Err(Error::unenforceable("any rule", cause, "use a kernel with seccomp filters (WSL2, not WSL1)"));
@@ -157,6 +171,11 @@ impl Strategy {
             unix_sockets == UnixGuard::RefuseAll,
             "commands cannot use Unix sockets, even their own, unless network.allowAllUnixSockets".into(),
         );
+        warn(
+            !has_broker,
+            "with no broker, a command can change the mode and times of a file that it was given as a descriptor"
+                .into(),
+        );
         warn(!has_landlock_files && !has_broker, "with neither Landlock nor the broker, a command can write to the host's FIFOs and reopen a file that it was given as a descriptor".into());
         warn(!has_landlock_files && has_broker, "the kernel has no Landlock, so the mounts and the broker have no second wall. To mend it, add landlock to the lsm= boot option".into());
         let holds = |guarantee| match guarantee {
@@ -170,6 +189,7 @@ impl Strategy {
             has_broker,
             takes_descriptors: features.takes_descriptors,
             files: if has_namespaces { FileDuty::None } else { FileDuty::Everything },
+            guards_descriptors: !has_namespaces,
             uses_placeholders: false,
             unix_sockets,
             has_landlock_files,
@@ -193,10 +213,14 @@ impl Strategy {
         self.uses_placeholders = !self.has_broker || plan.linux.absent_names == AbsentNames::Placeholders;
         self.files = match () {
             () if !self.has_broker => FileDuty::None,
-            () if denying.or(allowing).is_some() => FileDuty::Changes,
+            () if denying.or(allowing).is_some() || plan.files.ignores_case => FileDuty::Changes,
             () if self.uses_placeholders && self.has_landlock_files => FileDuty::None,
             () => FileDuty::Paths,
         };
+        if plan.files.ignores_case {
+            let what = if self.has_broker { "hidden files" } else { "hidden and protected files" };
+            self.enforcement.warnings.push(format!("the workspace is on a volume that ignores case, where some file systems let {what} be reached in another case. To mend it, move it to a Linux file system"));
+        }
         if self.has_broker {
             return Ok(());
         }

@@ -1,16 +1,25 @@
 //! What Landlock and the mounts must know about the descriptors that the caller passes.
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, FileType, Mode, OFlags};
 use rustix::io::DupFlags;
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout, stderr, stdin, stdout};
 use rustix::termios;
 
+use super::mounts::DEVICES;
 use crate::Result;
 use crate::error::Step;
 pub use crate::streams::{Streams, Terminal};
+
+pub struct HostStream {
+    number: i32,
+    pub path: PathBuf,
+    access: OFlags,
+    /// Whether a new opening is as good, as it is not for a file, whose offset is shared.
+    pub can_be_reopened: bool,
+}
 
 impl Streams {
     pub fn all(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
@@ -33,20 +42,25 @@ impl Streams {
         self.all().take(3).find(|stream| termios::isatty(stream)).and_then(path_of)
     }
 
-    /// The folders among them, which lead to the host's own mounts.
-    pub fn folders(&self) -> Vec<(i32, PathBuf)> {
-        let is_folder = |stream: &BorrowedFd<'_>| {
-            fs::fstat(stream).is_ok_and(|status| FileType::from_raw_mode(status.st_mode).is_dir())
+    /// Each that is a file, a folder or a device, with its path. These are on the host's own writable mounts.
+    pub fn on_host_mounts(&self) -> Vec<HostStream> {
+        let describe = |stream: BorrowedFd<'_>| {
+            let kind = FileType::from_raw_mode(fs::fstat(stream).ok()?.st_mode);
+            let path = (kind != FileType::Socket).then(|| path_of(stream).unwrap_or_else(|| "/".into()));
+            let path = path.filter(|path| path.is_absolute())?;
+            let can_be_reopened =
+                kind.is_dir() || DEVICES.iter().any(|device| path == Path::new(device) && *device != "/dev/tty");
+            let access = fs::fcntl_getfl(stream).ok()? & OFlags::ACCMODE;
+            Some(HostStream { number: stream.as_raw_fd(), path, access, can_be_reopened })
         };
-        self.all().filter(is_folder).map(|stream| (stream.as_raw_fd(), path_of(stream).unwrap_or_default())).collect()
+        self.all().filter_map(describe).collect()
     }
 
-    /// Puts the sandbox's view of each folder in its place, or `/dev/null` where there is none.
-    pub fn reopen_folders(&mut self, folders: &[(i32, PathBuf)]) -> Result<()> {
-        for (number, path) in folders {
-            let flags = OFlags::RDONLY | OFlags::CLOEXEC;
-            let inside = fs::open(path, flags | OFlags::DIRECTORY, Mode::empty())
-                .or_else(|_| fs::open("/dev/null", flags, Mode::empty()));
+    /// Puts the sandbox's view of each folder and plain device in its place, or `/dev/null` where there is none.
+    pub fn reopen(&mut self, streams: &[HostStream]) -> Result<()> {
+        for HostStream { number, path, access, .. } in streams.iter().filter(|stream| stream.can_be_reopened) {
+            let open = |path: &Path| fs::open(path, *access | OFlags::CLOEXEC, Mode::empty());
+            let inside = open(path).or_else(|_| open("/dev/null".as_ref()));
             let replaced =
                 inside.and_then(|inside| match self.extra.iter_mut().find(|stream| stream.as_raw_fd() == *number) {
                     Some(stream) => rustix::io::dup3(inside, stream, DupFlags::empty()),

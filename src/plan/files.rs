@@ -31,7 +31,12 @@ pub struct FilePlan {
     pub worktree_folders: Vec<OsString>,
     /// Real paths, and what commands see there instead.
     pub masked: Vec<(OsString, Vec<u8>)>,
+    /// Whether a writable folder is on a volume that ignores case.
+    pub ignores_case: bool,
     pub warnings: Vec<String>,
+    /// Folders that kept a rule's links from being followed, each with that rule.
+    #[serde(skip)]
+    closed: Vec<(PathBuf, String)>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -47,29 +52,49 @@ impl FilePlan {
     pub fn new(policy: &Policy, surroundings: &Surroundings, scanner: &Scanner) -> Self {
         let mut plan = Self::default();
         let files = &policy.config.filesystem;
+        let is_writable_by_default = policy.config.is_writable_by_default();
         plan.hide_secrets(policy, surroundings);
         if !files.is_disabled() {
             plan.add_denies(policy, surroundings);
         }
-        if files.is_writable_by_default() {
+        if is_writable_by_default {
             plan.rules.allow_write.insert(PathRule::literal("/", "filesystem.default"));
         }
         let roots = if files.is_disabled() { Vec::new() } else { plan.add_allows(policy, surroundings) };
         plan.add_matches(scanner);
-        if !files.is_writable_by_default() {
+        if !is_writable_by_default {
             protected::guard(&mut plan, policy, &roots, scanner);
         }
         for file in &surroundings.own_files {
             let rule = PathRule::literal(file, "the protection of Cordon's own files, its settings and its audit log");
             plan.protect(&rule, links::resolve(file), Placeholder::File);
         }
+        plan.match_volume_case(roots.iter().chain([&policy.cwd]));
         plan
+    }
+
+    /// Where `.ENV` opens `.env`, the denies must match both.
+    fn match_volume_case<'a>(&mut self, mut folders: impl Iterator<Item = &'a PathBuf>) {
+        self.ignores_case = folders.any(|folder| links::ignores_case(folder));
+        if self.ignores_case {
+            let rules = &mut self.rules;
+            [&mut rules.deny_write, &mut rules.deny_read, &mut rules.secrets]
+                .into_iter()
+                .for_each(PathSet::ignore_case);
+        }
     }
 
     /// Write-protects a path, and each link on the way, since removing one would lead the next launch elsewhere.
     pub(super) fn protect(&mut self, rule: &PathRule, resolved: Resolved, placeholder: Placeholder) {
         self.protect_links(rule, &resolved);
-        if self.may_be_written(&resolved.real) {
+        // A link that a command or a cloned repository pointed at a whole workspace would stop all work there.
+        let holds_a_root = || self.rules.allow_write.iter().any(|root| root.base().starts_with(&resolved.real));
+        if !resolved.links.is_empty() && holds_a_root() {
+            self.warnings.push(format!(
+                "{:?} leads to a whole writable folder, so only the link itself is protected",
+                resolved.links[0]
+            ));
+        } else if self.may_be_written(&resolved.real) {
             self.note_placeholder(&resolved.real, placeholder);
             self.rules.protected.insert(rule.moved_to(resolved.real));
         }
@@ -82,7 +107,19 @@ impl FilePlan {
             || allowed.anchored_beneath(path).next().is_some()
     }
 
+    /// A command may have closed a folder to have a rule miss what it names.
+    pub fn ensure_complete(&self) -> crate::Result<()> {
+        self.closed.iter().find(|(folder, _)| self.may_be_written(folder)).map_or(Ok(()), |(folder, rule)| {
+            Err(crate::Error::unenforceable(
+                rule,
+                format_args!("{folder:?} cannot be entered"),
+                "restore its mode with chmod u+rx",
+            ))
+        })
+    }
+
     fn protect_links(&mut self, rule: &PathRule, resolved: &Resolved) {
+        self.closed.extend(resolved.closed.clone().map(|folder| (folder, rule.source.to_string())));
         let links = resolved.links.iter().map(|link| PathRule::literal(link, rule.source.clone()));
         self.rules.deny_write.extend(links);
     }
@@ -146,9 +183,9 @@ impl FilePlan {
         let given: Vec<_> =
             policy.entries.allow_write.iter().map(|entry| writable(entry, policy)).map(resolve).collect();
         let unguarded: Vec<_> = self.unguarded_folders(policy).into_iter().map(resolve).collect();
-        let candidates = given.iter().chain(&unguarded).map(|(resolved, _)| resolved.real.clone());
-        let others = surroundings.also_writable.iter().map(|folder| links::resolve(folder).real);
-        let mut plantable: PathSet = candidates.chain(others).map(|folder| PathRule::literal(folder, "")).collect();
+        let candidates = given.iter().chain(&unguarded).map(|(resolved, rule)| rule.moved_to(&resolved.real));
+        let others = surroundings.also_writable.iter().map(|rule| rule.moved_to(links::resolve(rule.base()).real));
+        let mut plantable: PathSet = candidates.chain(others).collect();
         plantable.extend(self.rules.allow_write.iter().filter(|rule| rule.base() != "/").cloned());
 
         let given = self.follow_allows(given, &plantable);
@@ -242,9 +279,17 @@ impl FilePlan {
     }
 }
 
-/// An allow entry that names something is that thing, even with brackets in its name.
+/// An allow entry that names something is that thing, even with brackets in its name, unless the pattern would have
+/// let a command make it.
 fn narrowest(entry: &Entry) -> PathRule {
-    entry.pattern.as_ref().filter(|_| !entry.literal.base().exists()).unwrap_or(&entry.literal).clone()
+    let literal = entry.literal.base();
+    let could_be_made = |pattern: &PathRule| PathSet::from_iter([pattern.clone()]).covers(literal);
+    entry
+        .pattern
+        .as_ref()
+        .filter(|pattern| !literal.exists() || could_be_made(pattern))
+        .unwrap_or(&entry.literal)
+        .clone()
 }
 
 /// A missing entry can be created only if its folder is opened for that one name. srt's plain entries never could be,

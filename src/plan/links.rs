@@ -2,6 +2,8 @@
 
 use std::ffi::OsString;
 use std::fs;
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 /// The kernel's own limit.
@@ -13,6 +15,8 @@ pub struct Resolved {
     pub real: PathBuf,
     /// Where each link on the way really is.
     pub links: Vec<PathBuf>,
+    /// A folder of the user's own that could not be entered, and so may hold a link that was missed.
+    pub closed: Option<PathBuf>,
 }
 
 pub fn resolve(path: &Path) -> Resolved {
@@ -21,19 +25,37 @@ pub fn resolve(path: &Path) -> Resolved {
 
 /// `start` must be a real path already.
 pub fn resolve_from(start: &Path, path: &Path) -> Resolved {
-    let mut resolved = Resolved { real: start.to_owned(), links: Vec::new() };
+    let mut resolved = Resolved { real: start.to_owned(), links: Vec::new(), closed: None };
     let mut pending: Vec<OsString> = path.iter().rev().map(OsString::from).collect();
     while let Some(name) = pending.pop() {
         if name == ".." {
             resolved.real.pop();
         } else if name != "." {
             resolved.real.push(name);
-            if let Some(target) = fs::read_link(&resolved.real).ok().filter(|_| resolved.links.len() < MAX_LINKS) {
-                resolved.links.push(resolved.real.clone());
-                resolved.real.pop();
-                pending.extend(target.iter().rev().map(OsString::from));
+            match fs::read_link(&resolved.real) {
+                Ok(target) if resolved.links.len() < MAX_LINKS => {
+                    resolved.links.push(resolved.real.clone());
+                    resolved.real.pop();
+                    pending.extend(target.iter().rev().map(OsString::from));
+                }
+                Err(error) if error.kind() == ErrorKind::PermissionDenied && resolved.closed.is_none() => {
+                    let is_own = |folder: &&Path| {
+                        folder.metadata().is_ok_and(|it| it.uid() == rustix::process::geteuid().as_raw())
+                    };
+                    resolved.closed = resolved.real.parent().filter(is_own).map(Path::to_owned);
+                }
+                _ => {}
             }
         }
     }
     resolved
+}
+
+/// Whether this folder can also be reached by its name in the other case.
+pub fn ignores_case(folder: &Path) -> bool {
+    let Some(name) = folder.file_name() else { return false };
+    let other = if name.to_ascii_uppercase() == name { name.to_ascii_lowercase() } else { name.to_ascii_uppercase() };
+    let identity =
+        |path: &Path| path.symlink_metadata().ok().map(|status| (status.dev(), status.ctime(), status.ctime_nsec()));
+    other != name && identity(&folder.with_file_name(other)).is_some_and(|found| Some(found) == identity(folder))
 }

@@ -88,7 +88,7 @@ pub struct Surroundings {
     /// Files that steer the next launch: Cordon's own, the settings, the audit log.
     pub own_files: Vec<PathBuf>,
     /// Folders that the sandbox's other commands can write, where a link is no more trusted than in this one's.
-    pub also_writable: Vec<PathBuf>,
+    pub also_writable: Vec<PathRule>,
     pub worktree: Option<Worktree>,
     /// Files that commands must be able to read.
     pub public_files: Vec<PathBuf>,

@@ -3,13 +3,14 @@
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use super::files::{FilePlan, Placeholder};
 use super::scan::Scanner;
 use super::{links, worktree};
 use crate::policy::Policy;
-use crate::policy::glob::Glob;
+
 use crate::policy::paths::PathRule;
 use crate::policy::protected::{FILES, FOLDERS, GIT_COMMONDIR, GIT_CONFIG, GIT_FILE, GIT_HOOKS, is_opened_by};
 
@@ -31,8 +32,13 @@ pub fn guard(plan: &mut FilePlan, policy: &Policy, roots: &[PathBuf], scanner: &
     let mut guard = Guard { plan, policy, scanner, seen_repositories: HashSet::new() };
     let depth = policy.config.mandatory_deny_search_depth.unwrap_or(DEFAULT_SEARCH_DEPTH).clamp(1, 10);
     for root in roots.iter().chain(&project).filter(|root| root.is_dir()) {
-        let is_repository =
-            root.join("HEAD").is_file() && (root.join("objects").is_dir() || root.join("commondir").is_file());
+        // A command can move HEAD away for a while, but not the protected files, nor the root itself.
+        let has = |name: &str| root.join(name).symlink_metadata().is_ok();
+        let is_named_as_one = root.as_os_str().as_encoded_bytes().ends_with(b".git");
+        let is_repository = is_named_as_one && !has(".git")
+            || has("commondir")
+            || has("HEAD") && has("objects")
+            || root.join("config").is_file() && root.join("hooks").is_dir();
         if is_repository {
             guard.repository(root);
         }
@@ -64,7 +70,9 @@ impl Guard<'_> {
         let git = listing.found.iter().find(|name| name.eq_ignore_ascii_case(GIT_FILE));
         let absent_too = is_root || git.is_some();
         for (name, placeholder) in names().filter(|_| absent_too || !listing.found.is_empty()) {
-            if absent_too || folder.join(name).symlink_metadata().is_ok() {
+            let is_absent =
+                || folder.join(name).symlink_metadata().is_err_and(|error| error.kind() != ErrorKind::PermissionDenied);
+            if absent_too || !is_absent() {
                 self.protect(folder, name, name, placeholder);
             }
         }
@@ -96,20 +104,21 @@ impl Guard<'_> {
         }
         self.protect(folder, "config.worktree", GIT_CONFIG, Placeholder::File);
         self.protect(folder, "commondir", GIT_COMMONDIR, Placeholder::Dot);
-        if folder.parent().is_some_and(|parent| parent.ends_with("worktrees")) && !folder.join("objects").exists() {
+        if folder.parent().is_some_and(|parent| parent.ends_with("worktrees")) && !folder.join("config").exists() {
             return;
         }
         self.protect(folder, "config", GIT_CONFIG, Placeholder::File);
         self.protect(folder, "hooks", GIT_HOOKS, Placeholder::Folder);
-        for (parent, depth, later) in [
-            ("worktrees", 1, [("*/commondir", GIT_CONFIG), ("*/config.worktree", GIT_CONFIG)]),
-            ("modules", MAX_MODULE_DEPTH, [("*/config", GIT_CONFIG), ("*/hooks", GIT_HOOKS)]),
-        ] {
-            let parent = folder.join(parent);
-            for (pattern, name) in later.into_iter().filter(|(_, name)| !is_open(self.policy, name)) {
-                self.plan.rules.protected.insert(PathRule::new(&parent, Glob::new(pattern), source(name)));
+        for (store, depth) in [("worktrees", 1), ("modules", MAX_MODULE_DEPTH)] {
+            let path = folder.join(store);
+            if !path.symlink_metadata().is_ok_and(|status| status.is_dir()) {
+                self.protect(folder, store, GIT_CONFIG, Placeholder::Folder);
+                continue;
             }
-            self.repositories_under(&parent, depth);
+            if !is_open(self.policy, GIT_CONFIG) {
+                self.plan.rules.git_stores.insert(PathRule::literal(&path, source(GIT_CONFIG)));
+            }
+            self.repositories_under(&path, depth);
         }
     }
 
@@ -121,7 +130,10 @@ impl Guard<'_> {
             // Going by the protected files themselves, since a command can take the others away for a while.
             let marks = ["config", "commondir"].map(|mark| folder.join(mark).symlink_metadata());
             match marks.iter().any(|mark| mark.as_ref().is_ok_and(|status| !status.is_dir())) {
-                true => self.repository(&folder),
+                true => {
+                    self.plan.rules.git_stored.insert(PathRule::literal(&folder, ""));
+                    self.repository(&folder);
+                }
                 false if depth > 1 || folder.read_dir().is_err() => {
                     self.repositories_under(&folder, depth.saturating_sub(1))
                 }

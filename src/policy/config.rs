@@ -297,10 +297,13 @@ impl FilesystemConfig {
     pub fn is_disabled(&self) -> bool {
         self.disabled == Some(true)
     }
+}
 
+impl Config {
     /// An explicit `disabled: false` asks for the usual rules, whatever `default` says.
     pub fn is_writable_by_default(&self) -> bool {
-        self.disabled.unwrap_or(self.default == Some(Stance::Allow))
+        let stance = self.filesystem.default.or(self.default.filter(|_| cfg!(target_os = "macos")));
+        self.filesystem.disabled.unwrap_or(stance == Some(Stance::Allow))
     }
 }
 

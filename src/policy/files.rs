@@ -20,6 +20,10 @@ pub struct FileRules {
     pub deny_write: PathSet,
     /// The names that are always protected, and Cordon's own files.
     pub protected: PathSet,
+    /// A repository's `modules` and `worktrees`. A new folder there would bring a config and hooks of its own.
+    pub git_stores: PathSet,
+    /// The folders that are in them already, which stay writable apart from their own protected names.
+    pub git_stored: PathSet,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -46,6 +50,8 @@ impl Default for FileRules {
             allow_write: PathSet::default(),
             deny_write: PathSet::default(),
             protected: PathSet::ignoring_case(),
+            git_stores: PathSet::ignoring_case(),
+            git_stored: PathSet::default(),
         }
     }
 }
@@ -75,7 +81,7 @@ impl FileRules {
 
     /// A deny wins at any depth, and what is hidden cannot be written.
     pub fn check_write(&self, path: &Path) -> Result<(), Denial> {
-        if let Some(deny) = self.deny_write.deepest(path).or_else(|| self.protected.deepest(path)) {
+        if let Some(deny) = self.write_deny(path) {
             return Err(deny.into());
         }
         match self.check_read(path) {
@@ -85,8 +91,16 @@ impl FileRules {
         }
     }
 
-    pub fn denies(&self) -> [&PathSet; 4] {
-        [&self.deny_write, &self.protected, &self.deny_read, &self.secrets]
+    pub fn write_deny(&self, path: &Path) -> Option<Hit<'_>> {
+        let is_unknown = |store: &Hit<'_>| self.git_stored.deepest(path).is_none_or(|known| known.depth <= store.depth);
+        self.deny_write
+            .deepest(path)
+            .or_else(|| self.protected.deepest(path))
+            .or_else(|| self.git_stores.deepest(path).filter(is_unknown))
+    }
+
+    pub fn denies(&self) -> [&PathSet; 5] {
+        [&self.deny_write, &self.protected, &self.git_stores, &self.deny_read, &self.secrets]
     }
 }
 

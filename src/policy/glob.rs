@@ -72,6 +72,30 @@ impl Glob {
         text.contains(['*', '?']) || text.find('[').is_some_and(|at| text[at..].contains(']'))
     }
 
+    pub fn in_any_case(&self) -> Self {
+        let both = |(low, high): (char, char)| {
+            [
+                (low, high),
+                (low.to_ascii_lowercase(), high.to_ascii_lowercase()),
+                (low.to_ascii_uppercase(), high.to_ascii_uppercase()),
+            ]
+        };
+        let widen = |token: &Token| match token {
+            Token::Char(letter) if letter.is_ascii_alphabetic() => {
+                Token::Set { negated: false, ranges: both((*letter, *letter)).into() }
+            }
+            Token::Set { negated: false, ranges } => {
+                Token::Set { negated: false, ranges: ranges.iter().copied().flat_map(both).collect() }
+            }
+            other => other.clone(),
+        };
+        Self { tokens: self.tokens.iter().map(widen).collect() }
+    }
+
+    pub fn is_exact(&self) -> bool {
+        self.tokens.iter().all(|token| matches!(token, Token::Char(_)))
+    }
+
     pub fn tokens(&self) -> &[Token] {
         &self.tokens
     }

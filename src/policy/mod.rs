@@ -154,6 +154,13 @@ impl Policy {
         &self.document
     }
 
+    /// Everywhere that it lets commands write, links not followed.
+    pub fn writable_rules(&self) -> Vec<PathRule> {
+        let home = self.config.home.as_deref().filter(|home| *home != "private");
+        let home = home.map(|home| PathRule::literal(self.anchor(home), "home"));
+        self.entries.allow_write.iter().flat_map(Entry::rules).cloned().chain(home).collect()
+    }
+
     pub fn anchor(&self, path: &str) -> PathBuf {
         anchor(path, &self.cwd, &self.origin.home)
     }

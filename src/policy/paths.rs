@@ -87,6 +87,12 @@ impl PathSet {
         Self { ignores_case: true, ..Self::default() }
     }
 
+    /// From now on, patterns match in any case too.
+    pub fn ignore_case(&mut self) {
+        let rules = std::mem::replace(self, Self::ignoring_case()).by_base.into_values().flatten();
+        self.extend(rules.map(|rule| PathRule { glob: rule.glob.as_ref().map(Glob::in_any_case), ..rule }));
+    }
+
     pub fn insert(&mut self, rule: PathRule) {
         let rules = self.by_base.entry(self.key(rule.base()).into_owned()).or_default();
         if !rules.iter().any(|known| known.base == rule.base && known.glob == rule.glob) {

@@ -17,6 +17,7 @@ use crate::{Error, Locked, Result};
 const FORMAT_VERSION: u32 = 1;
 
 pub struct AuditLog {
+    given: PathBuf,
     path: PathBuf,
     state: Mutex<io::Result<File>>,
 }
@@ -27,11 +28,12 @@ impl AuditLog {
         let folder = links::resolve(given.parent().unwrap_or(&given)).real;
         let path = folder.join(given.file_name().unwrap_or_default());
         let file = open(&path).step(format_args!("open the auditLog {}", given.display()))?;
-        Ok(Self { path, state: Mutex::new(Ok(file)) })
+        Ok(Self { given, path, state: Mutex::new(Ok(file)) })
     }
 
-    pub fn path(&self) -> &PathBuf {
-        &self.path
+    /// With the links on the way, which must be protected too.
+    pub fn given_path(&self) -> &PathBuf {
+        &self.given
     }
 
     pub fn append(&self, record: &Value) {

@@ -203,8 +203,8 @@ impl Manager {
                 .collect()
         };
         let (files, entries) = (&policy.config.filesystem, &policy.entries);
-        let mut denied = list(&files.deny_read, &entries.deny_read);
-        denied.extend(entries.secrets.iter().map(|entry| entry.literal.base().display().to_string()));
+        let denied = list(&files.deny_read, &entries.deny_read);
+
         Ok(json!({ "denyRead": denied, "allowRead": list(&files.allow_read, &entries.allow_read) }))
     }
 

@@ -301,7 +301,7 @@ impl Sandbox {
             .own_files
             .iter()
             .chain(&self.options.settings_files)
-            .chain(self.audit.as_ref().map(AuditLog::path));
+            .chain(self.audit.as_ref().map(AuditLog::given_path));
         let sandbox_wide = self.policy();
         let surroundings = Surroundings {
             scratch_root: self.scratch.root().to_owned(),
@@ -311,12 +311,13 @@ impl Sandbox {
             own_files: own_files.cloned().collect(),
             also_writable: match std::ptr::eq(&*sandbox_wide, policy) {
                 true => Vec::new(),
-                false => sandbox_wide.entries.allow_write.iter().map(|entry| entry.literal.base().to_owned()).collect(),
+                false => sandbox_wide.writable_rules(),
             },
             worktree: self.worktree.clone(),
             ..Surroundings::default()
         };
-        Ok(Plan::new(policy, &surroundings, overrides, &self.scanner))
+        let plan = Plan::new(policy, &surroundings, overrides, &self.scanner);
+        plan.files.ensure_complete().map(|()| plan)
     }
 
     /// Writes to the audit log, and tells the owner if it cares.

@@ -157,7 +157,13 @@ fn prepare(
     command.emit(&Event::Start { command_id: command.id.clone(), command: command.text.clone(), cwd, backend });
     sandbox.audit.as_ref().map_or(Ok(()), |audit| audit.ensure_whole())?;
     Ok((
-        Launch { plan, features, password: random::hex::<16>()?, explains_limits: !sandbox.options.reports_commands },
+        Launch {
+            plan,
+            features,
+            password: random::hex::<16>()?,
+            has_own_network_rules: command.options.layers.iter().any(|layer| layer.get("network").is_some()),
+            explains_limits: !sandbox.options.reports_commands,
+        },
         network,
     ))
 }

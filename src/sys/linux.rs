@@ -83,13 +83,9 @@ impl Notifier {
     }
 
     /// Ends the call with this result.
-    pub fn answer(&self, id: u64, result: Result<(), Errno>) {
-        self.send(libc::seccomp_notif_resp {
-            id,
-            val: 0,
-            error: result.err().map_or(0, |error| -error.raw_os_error()),
-            flags: 0,
-        });
+    pub fn answer(&self, id: u64, result: Result<i32, Errno>) {
+        let error = result.err().map_or(0, |error| -error.raw_os_error());
+        self.send(libc::seccomp_notif_resp { id, val: result.unwrap_or(0).into(), error, flags: 0 });
     }
 
     /// Lets the kernel carry the call out, on arguments that the caller may have changed since they were read.
@@ -102,17 +98,23 @@ impl Notifier {
         });
     }
 
-    /// Ends the call with a copy of `descriptor` as its result.
-    pub fn answer_with(&self, id: u64, descriptor: BorrowedFd<'_>, close_on_exec: bool) -> Result<(), Errno> {
+    /// Gives the caller a copy of `descriptor`, and returns its number there. With `as_answer`, that ends the call.
+    pub fn give(
+        &self,
+        id: u64,
+        descriptor: BorrowedFd<'_>,
+        close_on_exec: bool,
+        as_answer: bool,
+    ) -> Result<i32, Errno> {
         let request = libc::seccomp_notif_addfd {
             id,
-            flags: libc::SECCOMP_ADDFD_FLAG_SEND as u32,
+            flags: if as_answer { libc::SECCOMP_ADDFD_FLAG_SEND as u32 } else { 0 },
             srcfd: descriptor.as_raw_fd().unsigned_abs(),
             newfd: 0,
             newfd_flags: if close_on_exec { libc::O_CLOEXEC.unsigned_abs() } else { 0 },
         };
         // SAFETY: this request reads one `seccomp_notif_addfd`.
-        errno(unsafe { libc::ioctl(self.0.as_raw_fd(), SECCOMP_IOCTL_NOTIF_ADDFD, &raw const request) }).map(drop)
+        errno(unsafe { libc::ioctl(self.0.as_raw_fd(), SECCOMP_IOCTL_NOTIF_ADDFD, &raw const request) })
     }
 
     /// Fails only when the caller has died.

@@ -72,6 +72,25 @@ impl Caller {
         field_of(&status, name, radix).and_then(|value| value.try_into().ok()).ok_or(Errno::SRCH)
     }
 
+    /// The error that lets a handler run, if a signal is waiting. The kernel will not interrupt a call that the
+    /// broker has taken.
+    pub fn yield_to_signal(&self) -> Outcome<()> {
+        const RESTART_IF_ASKED: i32 = 512;
+        let status = read_small(&format!("/proc/{}/status", self.thread)).map_err(errno)?;
+        let [own, shared, blocked] =
+            ["SigPnd", "ShdPnd", "SigBlk"].map(|name| field_of(&status, name, 16).unwrap_or(0));
+        match () {
+            // The kernel's own code is safe only where this very thread is sure to take the signal.
+            () if own & !blocked != 0 || shared & !blocked != 0 && field_of(&status, "Threads", 10) == Some(1) => {
+                Err(Errno::from_raw_os_error(RESTART_IF_ASKED))
+            }
+            () if shared & !blocked != 0 && field_of(&status, "Tgid", 10) == Some(self.thread.into()) => {
+                Err(Errno::INTR)
+            }
+            () => Ok(()),
+        }
+    }
+
     pub fn process(&self) -> Outcome<u32> {
         self.status("Tgid", 10)
     }

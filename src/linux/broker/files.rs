@@ -1,6 +1,8 @@
 //! File calls: each is judged on the real path of what was resolved, then made on those same descriptors.
 
+use std::ffi::OsStr;
 use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -17,13 +19,17 @@ use super::{Outcome, Reply, own_path};
 use crate::linux::strategy::{FileDuty, Strategy};
 use crate::plan::Plan;
 use crate::policy::files::{Access, Denial, FileRules};
-use crate::policy::paths::PathRule;
+use crate::policy::paths::{PathRule, PathSet};
 use crate::wire::{Link, Report};
 
 /// Reading a caller's umask is slow, so it is kept for a burst of calls. Any `umask` call ends the burst.
 const UMASK_LIFETIME: Duration = Duration::from_millis(2);
 
+const MAX_REPORTED_PATH: usize = 4096;
+
 pub struct Files {
+    /// Where any Unix socket may be connected to.
+    socket_places: PathSet,
     pub rules: FileRules,
     pub resolver: Resolver,
     pub duty: FileDuty,
@@ -47,11 +53,15 @@ impl Files {
                 .allow_write
                 .extend(["/dev/shm", "/dev/pts"].map(|folder| PathRule::literal(folder, "the command's own /dev")));
         } else {
+            rules.deny_write.extend(
+                ["/proc", "/sys"].map(|folder| PathRule::literal(folder, "the protection of the kernel's settings")),
+            );
             rules
                 .secrets
                 .extend(plan.files.masked.iter().map(|(path, _)| PathRule::literal(path, "credentials.files")));
         }
         Ok(Self {
+            socket_places: plan.unix_sockets.unwrap_or_default(),
             rules,
             resolver: Resolver::new(shared_memory)?,
             duty: strategy.files,
@@ -87,7 +97,9 @@ impl Files {
     pub fn refuse(&self, access: Access, path: &Path, denial: Denial, host: &Link) -> Errno {
         let error = if denial == Denial::Unlisted(Access::Write) { Errno::ROFS } else { Errno::ACCESS };
         if access == Access::Write || self.reports_reads {
-            let _ = host.ask(&Report::File { access, path: path.into(), denial }, &[]);
+            let bytes = path.as_os_str().as_bytes();
+            let path = OsStr::from_bytes(&bytes[..bytes.len().min(MAX_REPORTED_PATH)]).into();
+            let _ = host.ask(&Report::File { access, path, denial }, &[]);
         }
         error
     }
@@ -109,10 +121,10 @@ impl Files {
         })
     }
 
-    /// What has no path, or has lost it, is the command's to change unless a rule named it.
+    /// A pipe or a file in memory has no path for a rule to name.
     pub fn check_object(&self, access: Access, object: &Object) -> Result<(), Denial> {
         match object.last_path().map(|path| self.rules.check(access, path)) {
-            Some(Err(Denial::Unlisted(_))) if object.status.st_nlink == 0 => Ok(()),
+            Some(Err(Denial::Unlisted(_))) if object.is_in_memory() => Ok(()),
             verdict => verdict.unwrap_or(Ok(())),
         }
     }
@@ -126,6 +138,12 @@ impl Files {
         Ok(())
     }
 
+    /// A socket of the host's must not be brought to where every socket is trusted.
+    fn keep_sockets_out(&self, kind: FileType, from: Option<&Path>, to: &Path) -> Outcome<()> {
+        let enters = self.socket_places.covers(to) && !from.is_some_and(|from| self.socket_places.covers(from));
+        if enters && matches!(kind, FileType::Socket | FileType::Directory) { Err(Errno::XDEV) } else { Ok(()) }
+    }
+
     /// Makes a call that has been allowed, unless the kernel is to.
     fn make(&self, call: impl FnOnce() -> Outcome<()>) -> Outcome {
         if self.only_reports { Ok(Reply::Pass) } else { call().map(|()| Reply::Done) }
@@ -135,7 +153,7 @@ impl Files {
         let place = self.resolver.walk(caller).place(at)?;
         self.permit_creation(&place, host)?;
         if matches!(entry, NewEntry::Symlink { .. }) {
-            let verdict = moves::check_arrival(&self.rules, &place.path, place.path.parent());
+            let verdict = moves::check_link(&self.rules, &place.path);
             verdict.map_err(|denial| {
                 place.kind().map_or_else(|_| self.refuse(Access::Write, &place.path, denial, host), |_| Errno::EXIST)
             })?;
@@ -160,8 +178,9 @@ impl Files {
         self.permit_creation(&place, host)?;
         // A second name would be a way to write the first. Tools answer this error by copying, as between mounts.
         self.check_object(Access::Write, &source).map_err(|_| Errno::XDEV)?;
+        self.keep_sockets_out(source.kind(), source.last_path(), &place.path)?;
         if source.kind() == FileType::Symlink {
-            moves::check_arrival(&self.rules, &place.path, place.path.parent())
+            moves::check_link(&self.rules, &place.path)
                 .map_err(|denial| self.refuse(Access::Write, &place.path, denial, host))?;
         }
         self.make(|| fs::linkat(CWD, own_path(&source.handle), &place.folder, &place.name, AtFlags::SYMLINK_FOLLOW))
@@ -171,9 +190,13 @@ impl Files {
         let (from, to) = (self.resolver.walk(caller).place(from)?, self.resolver.walk(caller).place(to)?);
         from.kind()?;
         self.permit_removal(&from, host)?;
-        self.rules.check_write(&to.path).map_err(|denial| self.refuse(Access::Write, &to.path, denial, host))?;
+        self.rules
+            .check_write(&to.path)
+            .and_then(|()| moves::check_root(&self.rules, &to.path))
+            .map_err(|denial| self.refuse(Access::Write, &to.path, denial, host))?;
         let directions = [(&from, &to), (&to, &from)];
         for (source, target) in directions.into_iter().take(1 + usize::from(flags.contains(RenameFlags::EXCHANGE))) {
+            self.keep_sockets_out(source.kind()?, Some(&source.path), &target.path)?;
             match moves::check_move(&self.rules, source, target)? {
                 moves::Verdict::Allowed => {}
                 moves::Verdict::CopyInstead => return Err(Errno::XDEV),
@@ -198,8 +221,12 @@ impl Files {
         if let Some(denial) = self.check_object(Access::Write, &object).err().filter(|_| !is_callers_gift) {
             return Err(self.refuse(Access::Write, object.last_path().unwrap_or(Path::new("")), denial, host));
         }
+        // Of these, a Landlock layer of the command's own has a say only in the length.
+        if self.only_reports && matches!(change, Change::Length(_)) {
+            return Ok(Reply::Pass);
+        }
         let path = own_path(&object.handle);
-        self.make(|| match change {
+        let changed = match change {
             Change::Length(length) => match object.kind() {
                 FileType::Directory => Err(Errno::ISDIR),
                 FileType::RegularFile if length >= 0 => fs::ftruncate(
@@ -223,7 +250,8 @@ impl Files {
             Change::Times(times) => fs::utimensat(CWD, path, &times, AtFlags::empty()),
             Change::SetAttribute { name, value, flags } => fs::setxattr(path, name, &value, flags),
             Change::RemoveAttribute(name) => fs::removexattr(path, name),
-        })
+        };
+        changed.map(|()| Reply::Done)
     }
 
     /// Only the kernel can run a program, so this check can be raced. Landlock stands behind it where it can.

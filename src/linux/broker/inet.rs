@@ -71,14 +71,16 @@ impl Inet {
         }
     }
 
-    pub fn before_listening(&self, socket: &OwnedFd, host: &Link) -> Outcome<()> {
+    pub fn listen(&self, socket: &OwnedFd, backlog: i32, host: &Link) -> Outcome<()> {
         if self.is_contained() || !is_ip(socket) {
-            return Ok(());
+            return net::listen(socket, backlog);
         }
         // Unbound, it would listen on every interface. Binding a bound socket fails and changes nothing.
         let _ = net::bind(socket, &SocketAddr::new(loopback_for(socket)?, 0));
+        net::listen(socket, backlog)?;
+        // Another thread can undo a bind that came with a `connect`, so the address is checked afterwards.
         if !local_address(socket)?.ip().to_canonical().is_loopback() {
-            return Err(Errno::ADDRNOTAVAIL);
+            return net::shutdown(socket, net::Shutdown::Both).and(Err(Errno::ADDRNOTAVAIL));
         }
         host.ask(&Report::Server(fs::fstat(socket)?.st_ino), &[]).map(drop).map_err(errno)
     }

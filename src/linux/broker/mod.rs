@@ -42,6 +42,8 @@ const LANDLOCK_RESOLVE_UNIX: u64 = 1 << 16;
 
 type Outcome<T = Reply> = Result<T, Errno>;
 
+type Retry = Box<dyn FnMut() -> Outcome<Option<Reply>>>;
+
 pub struct Links {
     pub host: Link,
     pub launcher: Link,
@@ -54,10 +56,18 @@ enum Reply {
     Descriptor {
         descriptor: OwnedFd,
         close_on_exec: bool,
-        created: Option<resolve::Place>,
+        effect: Effect,
     },
     /// It would block. The broker serves others meanwhile, and tries again until this gives a reply.
-    Later(Box<dyn FnMut() -> Outcome<Option<Reply>>>),
+    Later(Retry),
+}
+
+/// What an `open` changes. The kernel would find a caller out of descriptors before it changed anything.
+enum Effect {
+    None,
+    Created(resolve::Place),
+    /// Still to be done.
+    Truncates,
 }
 
 pub struct Broker {
@@ -76,7 +86,8 @@ struct Serving {
     processes: Processes,
     /// Whether the command has prepared a Landlock layer with rules about sockets.
     layer_has_sockets: bool,
-    waiting: Vec<(u64, Box<dyn FnMut() -> Outcome<Option<Reply>>>)>,
+    has_warned: bool,
+    waiting: Vec<(u64, Caller, Retry)>,
 }
 
 impl Broker {
@@ -100,6 +111,7 @@ impl Broker {
                 sockets,
                 processes,
                 layer_has_sockets: false,
+                has_warned: false,
                 waiting: Vec::new(),
             }
             .serve()
@@ -137,7 +149,7 @@ impl Serving {
                         let is_same_caller = self.strategy.has_own_pids || self.notifier.is_waiting(notice.id);
                         if is_same_caller { self.carry_out(&caller, call) } else { Err(Errno::SRCH) }
                     });
-                    self.reply(notice.id, outcome);
+                    self.reply(notice.id, caller, outcome);
                 }
                 Err(Errno::NOENT) if self.is_orphaned() => return Ok(()),
                 Err(Errno::NOENT | Errno::INTR) => {}
@@ -169,10 +181,15 @@ impl Serving {
     /// What the broker does for a command would bypass a Landlock layer that the command adds. So the kernel takes
     /// the calls over, or, where that would drop one of the policy's rules, the layer is turned down.
     fn stand_aside(&mut self) -> Outcome {
+        if sys::landlock_version() == 0 {
+            return Err(Errno::NOSYS);
+        }
         let needs_sockets = self.strategy.unix_sockets == UnixGuard::Broker && self.layer_has_sockets;
-        if self.strategy.files > FileDuty::Paths || needs_sockets {
+        if self.strategy.files > FileDuty::Paths || !self.strategy.has_landlock_files || needs_sockets {
             let warning = "a command's own Landlock layer was turned down with EOPNOTSUPP: keeping it would drop one of the policy's rules";
-            let _ = self.links.host.ask(&Report::Warning(warning.into()), &[]);
+            if !std::mem::replace(&mut self.has_warned, true) {
+                let _ = self.links.host.ask(&Report::Warning(warning.into()), &[]);
+            }
             return Err(Errno::OPNOTSUPP);
         }
         if !self.files.only_reports && !self.strategy.uses_placeholders {
@@ -184,16 +201,22 @@ impl Serving {
         Ok(Reply::Pass)
     }
 
-    fn reply(&mut self, id: u64, outcome: Outcome) {
+    fn reply(&mut self, id: u64, caller: Caller, outcome: Outcome) {
         match outcome {
-            Ok(Reply::Done) => self.notifier.answer(id, Ok(())),
+            Ok(Reply::Done) => self.notifier.answer(id, Ok(0)),
             Ok(Reply::Pass) => self.notifier.pass(id),
-            Ok(Reply::Later(retry)) if self.waiting.len() < MAX_WAITING => self.waiting.push((id, retry)),
+            Ok(Reply::Later(retry)) if self.waiting.len() < MAX_WAITING => self.waiting.push((id, caller, retry)),
             Ok(Reply::Later(_)) => self.notifier.answer(id, Err(Errno::AGAIN)),
-            Ok(Reply::Descriptor { descriptor, close_on_exec, created }) => {
-                if let Err(error) = self.notifier.answer_with(id, descriptor.as_fd(), close_on_exec) {
-                    // The kernel would have found the caller out of descriptors before it created anything.
-                    created.filter(|_| error == Errno::MFILE).inspect(|place| place.undo_creation());
+            Ok(Reply::Descriptor { descriptor, close_on_exec, effect: Effect::Truncates }) => {
+                let given = self.notifier.give(id, descriptor.as_fd(), close_on_exec, false);
+                self.notifier
+                    .answer(id, given.and_then(|number| rustix::fs::ftruncate(descriptor, 0).map(|()| number)));
+            }
+            Ok(Reply::Descriptor { descriptor, close_on_exec, effect }) => {
+                if let Err(error) = self.notifier.give(id, descriptor.as_fd(), close_on_exec, true) {
+                    if let (Effect::Created(place), Errno::MFILE) = (effect, error) {
+                        place.undo_creation();
+                    }
                     self.notifier.answer(id, Err(error));
                 }
             }
@@ -202,10 +225,11 @@ impl Serving {
     }
 
     fn retry(&mut self) {
-        for (id, mut retry) in std::mem::take(&mut self.waiting) {
+        for (id, caller, mut retry) in std::mem::take(&mut self.waiting) {
             if self.notifier.is_waiting(id) {
-                let outcome = retry().map(|reply| reply.unwrap_or(Reply::Later(retry)));
-                self.reply(id, outcome);
+                let outcome = retry()
+                    .and_then(|reply| reply.map_or_else(|| caller.yield_to_signal().map(|()| Reply::Later(retry)), Ok));
+                self.reply(id, caller, outcome);
             }
         }
     }

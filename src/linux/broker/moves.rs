@@ -15,6 +15,7 @@ use super::resolve::Place;
 use super::{Outcome, errno};
 use crate::plan::Plan;
 use crate::policy::files::{Access, Denial, FileRules};
+use crate::policy::glob::Glob;
 use crate::policy::paths::{PathRule, PathSet};
 
 /// A deeper folder is copied rather than searched.
@@ -33,8 +34,9 @@ pub struct Turn(Rc<File>);
 /// The file is hidden from commands, so this comes before the new root is entered.
 pub fn open_lock(plan: &Plan) -> std::io::Result<Option<File>> {
     let rules = &plan.files.rules;
-    let has_patterns =
-        [&rules.deny_write, &rules.deny_read, &rules.secrets].into_iter().any(|set| set.patterns().next().is_some());
+    let has_patterns = [&rules.allow_write, &rules.deny_write, &rules.deny_read, &rules.secrets]
+        .into_iter()
+        .any(|set| set.patterns().next().is_some());
     plan.move_lock.as_ref().filter(|_| has_patterns).map(File::open).transpose()
 }
 
@@ -50,21 +52,36 @@ impl Drop for Turn {
     }
 }
 
-/// A writable root stays where it is, as a mount point would: a link in its place would lead the next launch astray.
+/// A writable root stays where it is, as a mount point would.
 pub fn check_root(rules: &FileRules, path: &Path) -> Result<(), Denial> {
-    let is_root = rules.allow_write.deepest(path).is_some_and(|hit| hit.rule.glob.is_none() && hit.rule.base() == path);
-    match is_root && !path.parent().is_some_and(|parent| rules.allow_write.covers(parent)) {
-        true => Err(Denial::Unlisted(Access::Write)),
-        false => Ok(()),
+    match naming_entry(rules, path).filter(|rule| rule.glob.is_none()) {
+        Some(_) => Err(Denial::Unlisted(Access::Write)),
+        None => Ok(()),
     }
 }
 
+/// Whether a link may appear at `path`. In an entry's own place, the next launch would take it for the host's.
+pub fn check_link(rules: &FileRules, path: &Path) -> Result<(), Denial> {
+    match naming_entry(rules, path) {
+        Some(rule) => Err(Denial::Rule(format!("the rule that {} cannot become a link", rule.source))),
+        None => check_arrival(rules, path, path.parent()),
+    }
+}
+
+/// The `allowWrite` entry that names `path` itself, in a folder that is not writable.
+fn naming_entry<'a>(rules: &'a FileRules, path: &Path) -> Option<&'a PathRule> {
+    let allowed = &rules.allow_write;
+    let rule = allowed.deepest(path)?.rule;
+    let is_named = rule.glob.as_ref().is_none_or(Glob::is_exact);
+    (is_named && !path.parent().is_some_and(|parent| allowed.covers(parent))).then_some(rule)
+}
+
 /// Whether something with contents may appear at `target`, when they were judged as lying in `from`.
-pub fn check_arrival(rules: &FileRules, target: &Path, from: Option<&Path>) -> Result<(), Denial> {
+fn check_arrival(rules: &FileRules, target: &Path, from: Option<&Path>) -> Result<(), Denial> {
     let is_closer = |rule: &&PathRule| {
         !from.map(|from| rule.progress_inside(from)).unwrap_or_default().covers(rule.progress_inside(target))
     };
-    let guarding = [&rules.deny_write, &rules.protected].into_iter().find_map(|set| {
+    let guarding = [&rules.deny_write, &rules.protected, &rules.git_stores].into_iter().find_map(|set| {
         set.anchored_beneath(target).next().or_else(|| set.patterns_reaching(target).into_iter().find(is_closer))
     });
     guarding.map_or(Ok(()), |rule| Err(Denial::Rule(rule.source.to_string())))
@@ -77,7 +94,7 @@ pub fn check_move(rules: &FileRules, source: &Place, target: &Place) -> Outcome<
     if let Some(rule) = anchored.into_iter().next().filter(|_| source.path != target.path) {
         return Ok(Verdict::Refused(source.path.clone(), Denial::Rule(rule.source.to_string())));
     }
-    let is_on_the_way = [&rules.deny_write, &rules.protected]
+    let is_on_the_way = [&rules.deny_write, &rules.protected, &rules.git_stores]
         .into_iter()
         .any(|set| set.anchored_beneath(&target.path).next().is_some());
     let from = if kind == FileType::Directory { Some(source.path.as_path()) } else { target.path.parent() };
@@ -86,24 +103,16 @@ pub fn check_move(rules: &FileRules, source: &Place, target: &Place) -> Outcome<
     {
         return Ok(Verdict::CopyInstead);
     }
+    if let (FileType::Symlink, Err(denial)) = (kind, check_link(rules, &target.path)) {
+        return Ok(Verdict::Refused(target.path.clone(), denial));
+    }
     if kind != FileType::Directory {
         return Ok(Verdict::Allowed);
     }
     let is_live = |rule: &&PathRule| !rule.progress_inside(&source.path).is_dead();
-    let is_left_behind =
-        |rule: &&PathRule| !rule.progress_inside(&target.path).covers(rule.progress_inside(&source.path));
-    let mut guarded: Vec<&PathRule> = [&rules.deny_write, &rules.protected]
-        .into_iter()
-        .flat_map(|set| set.patterns_reaching(&source.path))
-        .filter(is_live)
-        .collect();
-    // A hidden file may move, as long as it stays hidden.
-    guarded.extend(
-        [&rules.deny_read, &rules.secrets]
-            .into_iter()
-            .flat_map(|set| set.patterns_reaching(&source.path))
-            .filter(is_left_behind),
-    );
+    // A hidden file stays too: a command that is being launched hides it only where its plan found it.
+    let guarded: Vec<&PathRule> =
+        rules.denies().into_iter().flat_map(|set| set.patterns_reaching(&source.path)).filter(is_live).collect();
     if guarded.is_empty() {
         return Ok(Verdict::Allowed);
     }

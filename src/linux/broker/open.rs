@@ -10,7 +10,7 @@ use super::caller::Caller;
 use super::calls::Open;
 use super::files::Files;
 use super::resolve::{Found, Object, Place};
-use super::{Outcome, Reply, errno, own_path};
+use super::{Effect, Outcome, Reply, errno, own_path};
 use crate::linux::mounts::DEVICES;
 use crate::linux::processes::{Stat, field_of, read_small};
 use crate::linux::strategy::FileDuty;
@@ -61,8 +61,8 @@ impl Open {
         self.flags.contains(OFlags::CREATE)
     }
 
-    fn reply(&self, descriptor: OwnedFd, created: Option<Place>) -> Reply {
-        Reply::Descriptor { descriptor, close_on_exec: self.flags.contains(OFlags::CLOEXEC), created }
+    fn reply(&self, descriptor: OwnedFd, effect: Effect) -> Reply {
+        Reply::Descriptor { descriptor, close_on_exec: self.flags.contains(OFlags::CLOEXEC), effect }
     }
 }
 
@@ -134,7 +134,7 @@ impl Files {
         // With EXCL, a link that has appeared since is not followed.
         let flags = open.flags | OFlags::EXCL | OFlags::CLOEXEC;
         let descriptor = fs::openat(&place.folder, &place.name, flags, Mode::from_raw_mode(open.mode))?;
-        Ok(open.reply(descriptor, Some(place)))
+        Ok(open.reply(descriptor, Effect::Created(place)))
     }
 
     fn open_existing(&self, caller: &Caller, open: &Open, object: Object, host: &Link) -> Outcome {
@@ -149,7 +149,12 @@ impl Files {
         if let Err((access, denial)) = self.permit_existing(caller, open, &object) {
             return Err(self.refuse(access, object.last_path().unwrap_or(Path::new("")), denial, host));
         }
-        let flags = open.flags - OFlags::CREATE - OFlags::NOFOLLOW;
+        let mut flags = open.flags - OFlags::CREATE - OFlags::NOFOLLOW;
+        let has_data = object.kind() == FileType::RegularFile && object.status.st_size > 0;
+        let loses_data = has_data && flags.contains(OFlags::TRUNC) && flags.intersects(OFlags::ACCMODE);
+        if loses_data {
+            flags -= OFlags::TRUNC;
+        }
         let device = (fs::major(object.status.st_rdev), fs::minor(object.status.st_rdev));
         let descriptor = match object.kind() {
             FileType::Fifo if !flags.contains(OFlags::NONBLOCK) => return open_fifo(object.handle, flags),
@@ -159,7 +164,7 @@ impl Files {
             }
             _ => self.resolver.reopen(object.handle.as_fd(), flags, Mode::from_raw_mode(open.mode))?,
         };
-        Ok(open.reply(descriptor, None))
+        Ok(open.reply(descriptor, if loses_data { Effect::Truncates } else { Effect::None }))
     }
 
     fn permit_existing(&self, caller: &Caller, open: &Open, object: &Object) -> Result<(), (Access, Denial)> {
@@ -247,7 +252,7 @@ fn open_fifo(fifo: OwnedFd, flags: OFlags) -> Outcome {
             return Ok(None);
         }
         fs::fcntl_setfl(&descriptor, flags)?;
-        Ok(Some(Reply::Descriptor { descriptor, close_on_exec: flags.contains(OFlags::CLOEXEC), created: None }))
+        Ok(Some(Reply::Descriptor { descriptor, close_on_exec: flags.contains(OFlags::CLOEXEC), effect: Effect::None }))
     };
     Ok(attempt()?.unwrap_or(Reply::Later(Box::new(attempt))))
 }

@@ -223,7 +223,7 @@ impl Walk<'_> {
         }
     }
 
-    fn place_from(&mut self, start: Option<OwnedFd>, path: &[u8]) -> Outcome<Place> {
+    pub fn place_from(&mut self, start: Option<OwnedFd>, path: &[u8]) -> Outcome<Place> {
         if path.is_empty() {
             return Err(Errno::NOENT);
         }
@@ -323,6 +323,12 @@ impl Place {
 impl Object {
     pub fn kind(&self) -> FileType {
         FileType::from_raw_mode(self.status.st_mode)
+    }
+
+    /// Whether `memfd_create` made it.
+    pub fn is_in_memory(&self) -> bool {
+        self.status.st_nlink == 0
+            && self.path.as_ref().is_some_and(|path| path.as_os_str().as_bytes().starts_with(b"/memfd:"))
     }
 
     /// The path that it has, or had when it was last unlinked.

@@ -15,7 +15,7 @@ use super::calls::{At, SocketCall, Subject};
 use super::files::Files;
 use super::inet::{self, Inet};
 use super::resolve::Object;
-use super::{Outcome, Reply, own_path};
+use super::{Effect, Outcome, Reply, own_path};
 use crate::linux::strategy::{Strategy, UnixGuard};
 use crate::plan::{Network, Plan};
 use crate::policy::paths::PathSet;
@@ -67,9 +67,11 @@ impl Sockets {
             SocketCall::Connect(number, address) => self.connect(caller, number, address, files, host),
             SocketCall::Listen(number, backlog) => {
                 // One that the broker no longer has is listening or connected already.
-                let Ok(socket) = self.socket(caller, number) else { return Ok(Reply::Done) };
-                self.inet.before_listening(&socket, host)?;
-                net::listen(&socket, backlog)?;
+                let socket = match self.socket(caller, number) {
+                    Err(Errno::ISCONN) => return Ok(Reply::Done),
+                    other => other?,
+                };
+                self.inet.listen(&socket, backlog, host)?;
                 self.forget(&socket);
                 Ok(Reply::Done)
             }
@@ -89,7 +91,7 @@ impl Sockets {
             made.truncate(MAX_KEPT - 1);
             made.push_front((fs::fstat(&descriptor)?.st_ino, rustix::io::fcntl_dupfd_cloexec(&descriptor, 0)?));
         }
-        Ok(Reply::Descriptor { descriptor, close_on_exec: flags.contains(SocketFlags::CLOEXEC), created: None })
+        Ok(Reply::Descriptor { descriptor, close_on_exec: flags.contains(SocketFlags::CLOEXEC), effect: Effect::None })
     }
 
     fn socket(&self, caller: &Caller, number: i32) -> Outcome<OwnedFd> {
@@ -127,15 +129,18 @@ impl Sockets {
             }
         };
         files.adopt_umask(caller)?;
+        // The working directory is taken once, since another thread can change it.
         let mut walk = files.resolver.walk(caller);
-        let place = walk.place(&At { folder: libc::AT_FDCWD, path: path.into() })?;
-        files
-            .permit_creation(&place, host)
-            .map_err(|error| if error == Errno::EXIST { Errno::ADDRINUSE } else { error })?;
+        let cwd = walk.descriptor(libc::AT_FDCWD)?;
+        let place = walk.place_from(Some(rustix::io::fcntl_dupfd_cloexec(&cwd, 0)?), path.as_os_str().as_bytes())?;
+        if place.kind().is_ok() {
+            return Err(Errno::ADDRINUSE);
+        }
+        files.permit_creation(&place, host)?;
         // Programs read the address back, so it is kept as given where it means the same to the broker.
         let (from, address) = match walk.was_personal {
-            true => (rustix::io::fcntl_dupfd_cloexec(&place.folder, 0)?, unix_address(Path::new(&place.name))),
-            false => (walk.descriptor(libc::AT_FDCWD)?, raw.to_vec()),
+            true => (place.folder.as_fd(), unix_address(Path::new(&place.name))),
+            false => (cwd.as_fd(), raw.to_vec()),
         };
         rustix::process::fchdir(from)?;
         sys::bind_raw(socket.as_fd(), &address)?;

@@ -18,6 +18,7 @@ pub struct Job {
     pub launch: Launch,
     pub argv: Vec<OsString>,
     /// The sandbox's user and network namespaces, if it keeps any.
+    #[cfg_attr(target_os = "macos", expect(dead_code, reason = "macOS has none"))]
     pub namespaces: Vec<OwnedFd>,
     /// What the caller passed beyond the three standard streams.
     pub inherited: Vec<OwnedFd>,

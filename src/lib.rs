@@ -7,6 +7,8 @@ mod launcher;
 #[cfg(target_os = "linux")]
 mod linux;
 pub mod log;
+#[cfg(any(target_os = "macos", test))]
+mod macos;
 pub mod outcome;
 mod output;
 pub mod plan;
@@ -25,6 +27,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use error::{Error, Result};
 #[cfg(target_os = "linux")]
 use linux as backend;
+#[cfg(target_os = "macos")]
+use macos as backend;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 

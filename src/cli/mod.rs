@@ -36,6 +36,10 @@ fn dispatch(words: Vec<OsString>) -> Result<Status> {
         [flag] if helper::FLAGS.contains(&flag) => return helper::answer(flag).map(done),
         ["--connect", host, port] => return connect::through_proxy(host, port).map(done),
         ["--try", ref attempts @ ..] => return Ok(done(print(doctor::attempt(attempts)))),
+        #[cfg(target_os = "macos")]
+        ["--inside", descriptor] => return crate::backend::become_command(descriptor),
+        #[cfg(target_os = "macos")]
+        ["--log"] => return crate::backend::relay_log().map(done),
         _ => {}
     }
     let (options, action) =

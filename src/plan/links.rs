@@ -6,6 +6,8 @@ use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use crate::backend::true_spelling;
+
 /// The kernel's own limit.
 const MAX_LINKS: usize = 40;
 
@@ -48,7 +50,7 @@ pub fn resolve_from(start: &Path, path: &Path) -> Resolved {
             }
         }
     }
-    resolved
+    Resolved { real: true_spelling(resolved.real), links: resolved.links.into_iter().map(true_spelling).collect() }
 }
 
 /// Whether this folder can also be reached by its name in the other case.

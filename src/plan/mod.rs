@@ -75,6 +75,8 @@ pub struct MacOptions {
     pub allow_pty: bool,
     pub allow_apple_events: bool,
     pub allow_trust_service: bool,
+    pub has_own_http_proxy: bool,
+    pub has_own_socks_proxy: bool,
 }
 
 /// What the sandbox adds to the policy.
@@ -145,6 +147,8 @@ impl Plan {
                 allow_pty: config.allow_pty,
                 allow_apple_events: config.allow_apple_events,
                 allow_trust_service: config.enable_weaker_network_isolation,
+                has_own_http_proxy: config.network.http_proxy_port.is_some(),
+                has_own_socks_proxy: config.network.socks_proxy_port.is_some(),
             },
             files,
         }

@@ -33,7 +33,7 @@ pub struct Command {
     pub text: String,
     pub options: RunOptions,
     pub gate: OnceLock<Weak<Gate>>,
-    pid: u32,
+    pub pid: u32,
     started: Instant,
     orders: mpsc::UnboundedSender<Order>,
     /// The sandbox's policy when last looked at, and this command's policy over it.

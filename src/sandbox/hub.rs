@@ -27,6 +27,8 @@ pub struct Hub {
     pub(super) own_files: Vec<PathBuf>,
     pub(super) proxy: Arc<proxy::Shared>,
     pub(super) scratch_space: ScratchSpace,
+    #[cfg(target_os = "macos")]
+    pub(super) monitor: crate::backend::Monitor,
     key: TicketKey,
     address: Mutex<Option<String>>,
     features: Mutex<Option<Features>>,
@@ -51,6 +53,8 @@ impl Hub {
             own_files,
             proxy: Arc::default(),
             scratch_space: ScratchSpace::default(),
+            #[cfg(target_os = "macos")]
+            monitor: Default::default(),
             key: TicketKey::generate()?,
             address: Mutex::default(),
             features: Mutex::default(),

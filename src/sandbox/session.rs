@@ -100,6 +100,8 @@ async fn run(
     let gate = Gate::new(command.clone(), sandbox.hub.proxy.clone(), stand_ins, launch.password.clone());
     let _ = command.gate.set(Arc::downgrade(&gate));
 
+    #[cfg(target_os = "macos")]
+    let refusals = hear_log(command, &launch);
     let namespaces = network.as_deref().map(SharedNetwork::namespaces).unwrap_or_default();
     let mut is_connected = link.send(&Order::Go(Box::new(launch)), &namespaces).await.is_ok();
     let mut ending = ended(Status::Signalled(libc::SIGKILL));
@@ -125,6 +127,10 @@ async fn run(
         }
     }
     leftovers.settle().await;
+    #[cfg(target_os = "macos")]
+    if let Some(refusals) = refusals {
+        refusals.finish(ending).await;
+    }
     tokio::spawn(async move {
         let _ = timeout(DRAIN_TIMEOUT, gate.idle()).await;
         gate.drop_connections();
@@ -233,6 +239,21 @@ async fn hear_broker(command: Arc<Command>, gate: Arc<Gate>, mut link: AsyncLink
             return;
         }
     }
+}
+
+/// Seatbelt tells only the system log what it refuses.
+#[cfg(target_os = "macos")]
+fn hear_log(command: &Arc<Command>, launch: &Launch) -> Option<Arc<backend::Listener>> {
+    let (hub, heard) = (&command.sandbox.hub, command.clone());
+    if !command.sandbox.options.reports_files && !launch.plan.linux.report_reads {
+        return None;
+    }
+    let rules = launch.plan.files.rules.clone();
+    let listener = hub
+        .monitor
+        .start(&hub.executable)
+        .and_then(|()| hub.monitor.listen(command.pid, rules, move |report| note(&heard, report)));
+    listener.map_err(|error| command.warn(format!("refused files will go unreported: {error}"))).ok()
 }
 
 fn note(command: &Command, report: Report) {

@@ -3,6 +3,8 @@
 
 #[cfg(target_os = "linux")]
 mod linux;
+#[cfg(target_os = "macos")]
+mod macos;
 
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
@@ -12,6 +14,8 @@ use rustix::process::Pid;
 
 #[cfg(target_os = "linux")]
 pub use self::linux::*;
+#[cfg(target_os = "macos")]
+pub use self::macos::*;
 
 /// `None` in the child. Only the executable calls this, and only before it has started a thread.
 pub fn fork() -> io::Result<Option<Pid>> {

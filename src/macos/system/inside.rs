@@ -1,0 +1,58 @@
+//! `cordon --inside DESCRIPTOR`: the first program under the profile.
+//!
+//! `sandbox-exec` runs unconfined at first, so it is given no variables: the command's own could steer it, and macOS
+//! would strip `DYLD_*` from them. They arrive here instead, over a socket.
+
+use std::ffi::OsString;
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+
+use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::process::{self, Resource, Rlimit};
+use serde::{Deserialize, Serialize};
+
+use crate::error::Step;
+use crate::outcome::Status;
+use crate::plan::environment::Variables;
+use crate::wire::Link;
+use crate::{Error, Result, sys};
+
+/// `OPEN_MAX`, which older systems let no limit pass.
+const MOST_DESCRIPTORS: u64 = 10_240;
+
+#[derive(Serialize, Deserialize)]
+pub struct Program {
+    pub argv: Vec<OsString>,
+    pub variables: Variables,
+    pub max_descriptors: Option<u64>,
+}
+
+/// Says `Ok` once confined. Returns only if the program could not be started, having said why.
+pub fn become_command(descriptor: &str) -> Result<Status> {
+    let inherited = sys::take_inherited_descriptors().step("list the inherited descriptors")?;
+    let (mut link, _for_command): (Vec<OwnedFd>, Vec<OwnedFd>) =
+        inherited.into_iter().partition(|each| each.as_raw_fd().to_string() == descriptor);
+    let link = link.pop().filter(|_| sys::is_sandboxed(process::getpid().as_raw_pid()));
+    let link = link.ok_or_else(|| Error::Refused("only a launcher may use --inside, through sandbox-exec".into()))?;
+    fcntl_setfd(&link, FdFlags::CLOEXEC).step("keep the launcher's socket from the command")?;
+    let launcher = Link::new(link.into());
+    launcher.send(&Ok::<(), String>(()), &[]).step("answer the launcher")?;
+    let (program, _): (Program, _) = launcher.receive().step("get the command from the launcher")?;
+
+    if let Some(limit) = program.max_descriptors {
+        let lower = |limit| process::setrlimit(Resource::Nofile, Rlimit { current: Some(limit), maximum: Some(limit) });
+        let limit = process::getrlimit(Resource::Nofile).maximum.map_or(limit, |present| present.min(limit));
+        lower(limit).or_else(|_| lower(limit.min(MOST_DESCRIPTORS))).step("apply limits.maxFileDescriptors")?;
+    }
+    let error = match program.argv.split_first() {
+        Some((name, arguments)) => {
+            std::process::Command::new(name).args(arguments).env_clear().envs(&program.variables).exec()
+        }
+        None => io::Error::from(ErrorKind::NotFound),
+    };
+    let message = format!("cannot run {:?}: {error}", program.argv.first().cloned().unwrap_or_default());
+    let _ = rustix::io::write(rustix::stdio::stderr(), format!("cordon: {message}\n").as_bytes());
+    let _ = launcher.send(&Err::<(), _>(message), &[]);
+    Ok(Status::Exited(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }))
+}

@@ -1,0 +1,77 @@
+//! Tries Seatbelt with a real profile: one write and one read that must work, and one of each that must not.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+
+use serde_json::json;
+
+use super::tree::Tree;
+use super::{SANDBOX_EXEC, exists};
+use crate::error::Step;
+use crate::macos::assess::Features;
+use crate::macos::profile::{self, Setting};
+use crate::plan::{Overrides, Plan, Scanner, Surroundings};
+use crate::policy::{Defaults, Origin, Policy};
+use crate::{Error, Result, random};
+
+/// Prints the status of each attempt, then lives until its input ends, so that its mark can be looked for.
+const TRIAL: &str =
+    "true >open/file; a=$?; true >file; b=$?; true <plain; c=$?; true <secret; echo $a $b $c $?; read end";
+
+pub fn probe() -> Result<Features> {
+    let folder = Path::new("/private/tmp").join(format!("cordon-trial-{}", random::hex::<8>()?));
+    fs::create_dir(&folder).step("make a folder to try Seatbelt in")?;
+    let tried = try_in(&folder).map_err(|error| error.to_string());
+    let _ = fs::remove_dir_all(&folder);
+    Ok(Features { finds_marks: tried == Ok(true), seatbelt: tried.map(drop), user: own_user() })
+}
+
+pub fn own_user() -> (u32, u32) {
+    (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw())
+}
+
+/// Whether the trial's mark could be seen.
+fn try_in(folder: &Path) -> Result<bool> {
+    fs::create_dir(folder.join("open"))
+        .and_then(|()| ["plain", "secret"].into_iter().try_for_each(|name| fs::write(folder.join(name), "")))
+        .step("set the trial up")?;
+    let pid = rustix::process::getpid().as_raw_pid();
+    let tree = Tree::of_launcher(pid).step("identify this process")?;
+    let shell = Path::new("/bin/sh");
+    let setting = Setting { mark: &tree.mark, executable: shell, proxy_ports: &[], terminals: &[], exists: &exists };
+    let mut child = Command::new(SANDBOX_EXEC)
+        .args(["-p", &profile::render(&trial_plan(folder)?, &setting)?, "/bin/sh", "-c", TRIAL])
+        .current_dir(folder)
+        .env_clear()
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .step(format_args!("run {SANDBOX_EXEC}"))?;
+    let mut statuses = String::new();
+    let _ = child.stdout.take().map(|output| BufReader::new(output).read_line(&mut statuses));
+    let finds_marks = tree.has_marked(child.id().cast_signed()) && !tree.has_marked(pid);
+    let complaint = child.wait_with_output().map(|output| output.stderr).unwrap_or_default();
+
+    let worked: Vec<bool> = statuses.split_whitespace().map(|status| status == "0").collect();
+    match worked == [true, false, true, false] && exists(&folder.join("open/file")) && !exists(&folder.join("file")) {
+        true => Ok(finds_marks),
+        false => Err(Error::Unsupported(format!(
+            "a trial under {SANDBOX_EXEC} went wrong (statuses {:?}): {}",
+            statuses.trim(),
+            String::from_utf8_lossy(&complaint).trim()
+        ))),
+    }
+}
+
+fn trial_plan(folder: &Path) -> Result<Plan> {
+    let origin = Origin { cwd: folder.to_owned(), home: folder.join("home"), env: [].into() };
+    let document = json!({ "filesystem": { "allowWrite": ["open"], "denyRead": ["secret"] } });
+    let policy = Policy::new(document, Arc::new(origin), Defaults::Srt)?;
+    let scratch_root = folder.join("scratch");
+    let surroundings = Surroundings { temp: scratch_root.join("tmp"), scratch_root, ..Surroundings::default() };
+    Ok(Plan::new(&policy, &surroundings, &Overrides::default(), &Scanner::default()))
+}

@@ -9,8 +9,23 @@ import { makeRepository, root } from './set-up.mjs'
 /** @typedef {{ contender?: string, job?: string, command?: string, times?: number, config?: any, cwd?: string, prefix?: string[] }} Entry */
 
 /** Refuses new user namespaces, as a container does, so that Cordon takes its Landlock back end. */
-const WITHOUT_NAMESPACES = ['unshare', '-Ur', 'sh', '-c', 'echo 0 > /proc/sys/user/max_user_namespaces && exec "$@"', 'sh']
-const ALL_LIMITS = { timeoutMs: 6e5, maxCpuSeconds: 600, maxMemoryMB: 4096, maxDiskMB: 4096, maxProcesses: 512, maxFileDescriptors: 1024, maxOutputBytes: 1e8 }
+const WITHOUT_NAMESPACES = [
+  'unshare',
+  '-Ur',
+  'sh',
+  '-c',
+  'echo 0 > /proc/sys/user/max_user_namespaces && exec "$@"',
+  'sh',
+]
+const ALL_LIMITS = {
+  timeoutMs: 6e5,
+  maxCpuSeconds: 600,
+  maxMemoryMB: 4096,
+  maxDiskMB: 4096,
+  maxProcesses: 512,
+  maxFileDescriptors: 1024,
+  maxOutputBytes: 1e8,
+}
 const BOTH = { bare: {}, srt: {}, cordon: {} }
 
 /** @param {number[]} samples */
@@ -40,7 +55,11 @@ async function inTurn(rounds, entries, sample) {
 function hosts({ node, config, workspace, env }, rounds, common, entries) {
   return inTurn(rounds, entries, (entry, name) => {
     const contender = ['bare', 'srt', 'bubblewrap'].includes(name) ? name : 'cordon'
-    const { prefix = [], cwd = workspace, ...job } = { contender, job: 'each', command: 'true', times: 1, config, ...common, ...entry }
+    const {
+      prefix = [],
+      cwd = workspace,
+      ...job
+    } = { contender, job: 'each', command: 'true', times: 1, config, ...common, ...entry }
     const [program, ...words] = [...prefix, node, '--expose-gc', join(root, 'bench/host.mjs')]
     return JSON.parse(execFileSync(program, words, { cwd, env, input: JSON.stringify(job), encoding: 'utf8' }))
   })
@@ -80,28 +99,42 @@ function memoryBeneath(tops) {
   const parents = new Map(readdirSync('/proc').map((pid) => [Number(pid), read(pid, 'status', /^PPid:\s+(\d+)/m)]))
   /** @type {(pid: number | undefined) => boolean} */
   const isBeneath = (pid) => Boolean(pid) && (tops.includes(pid) || isBeneath(parents.get(pid ?? 0)))
-  return [...parents.keys()].filter(isBeneath).reduce((sum, pid) => sum + read(`${pid}`, 'smaps_rollup', /^Pss:\s+(\d+)/m), 0) / 1024
+  return (
+    [...parents.keys()]
+      .filter(isBeneath)
+      .reduce((sum, pid) => sum + read(`${pid}`, 'smaps_rollup', /^Pss:\s+(\d+)/m), 0) / 1024
+  )
 }
 
 /** @type {(url: string, tunnel: string) => string} */
-const download = (url, tunnel) => `echo $(( $(curl -fsS ${tunnel} --noproxy "" -o /dev/null -w %{speed_download} ${url}) >> 20 ))`
+const download = (url, tunnel) =>
+  `echo $(( $(curl -fsS ${tunnel} --noproxy "" -o /dev/null -w %{speed_download} ${url}) >> 20 ))`
 
 /** @type {Record<string, { title: string, unit: string, isRate?: boolean, take: (bench: Bench) => Promise<Record<string, number>> }>} */
 export const MEASURES = {
-  first: { title: 'Import, initialize and the first command', unit: 'ms', take: (bench) => hosts(bench, 11, { job: 'first' }, BOTH) },
+  first: {
+    title: 'Import, initialize and the first command',
+    unit: 'ms',
+    take: (bench) => hosts(bench, 11, { job: 'first' }, BOTH),
+  },
   wrap: {
     title: 'Wrap and run `true`',
     unit: 'ms',
     take: (bench) =>
-      hosts(bench, 5, { times: 40 }, {
-        bare: {},
-        srt: { times: 8 },
-        bubblewrap: {},
-        cordon: {},
-        'cordon exec': { job: 'exec' },
-        'cordon on Landlock': { prefix: WITHOUT_NAMESPACES },
-        'cordon shell run': { job: 'shell' },
-      }),
+      hosts(
+        bench,
+        5,
+        { times: 40 },
+        {
+          bare: {},
+          srt: { times: 8 },
+          bubblewrap: {},
+          cordon: {},
+          'cordon exec': { job: 'exec' },
+          'cordon on Landlock': { prefix: WITHOUT_NAMESPACES },
+          'cordon shell run': { job: 'shell' },
+        },
+      ),
   },
   pattern: {
     title: 'The same with denyRead **/.env',
@@ -115,7 +148,10 @@ export const MEASURES = {
       inTurn(5, commandLines(bench), ([program, ...words], name) =>
         Array.from({ length: name === 'srt' ? 2 : 20 }, () => {
           const began = performance.now()
-          const { status, stderr } = spawnSync(program, [...words, '-c', 'true'], { cwd: bench.workspace, env: bench.env })
+          const { status, stderr } = spawnSync(program, [...words, '-c', 'true'], {
+            cwd: bench.workspace,
+            env: bench.env,
+          })
           if (status !== 0) throw new Error(`${name}: ${stderr}`)
           return performance.now() - began
         }),
@@ -126,7 +162,9 @@ export const MEASURES = {
     unit: 'MiB',
     take: (bench) =>
       inTurn(1, commandLines(bench), async ([program, ...words]) => {
-        const children = Array.from({ length: 10 }, () => spawn(program, [...words, '-c', 'echo up; read done'], { cwd: bench.workspace, env: bench.env }))
+        const children = Array.from({ length: 10 }, () =>
+          spawn(program, [...words, '-c', 'echo up; read done'], { cwd: bench.workspace, env: bench.env }),
+        )
         await Promise.all(children.map((child) => once(child.stdout, 'data')))
         const total = memoryBeneath(children.map((child) => child.pid))
         await Promise.all(children.map((child) => child.stdin.end('\n') && once(child, 'close')))
@@ -137,7 +175,13 @@ export const MEASURES = {
     title: 'One CONNECT tunnel',
     unit: 'MiB/s',
     isRate: true,
-    take: (bench) => hosts(bench, 3, { job: 'reported', times: 2, command: download(`http://127.0.0.1:${bench.ports.http}/1024`, '-p') }, BOTH),
+    take: (bench) =>
+      hosts(
+        bench,
+        3,
+        { job: 'reported', times: 2, command: download(`http://127.0.0.1:${bench.ports.http}/1024`, '-p') },
+        BOTH,
+      ),
   },
   connections: {
     title: 'New connections, one after another',
@@ -155,7 +199,12 @@ export const MEASURES = {
     isRate: true,
     take(bench) {
       const command = download(`https://localhost:${bench.ports.https}/512`, '')
-      return hosts(bench, 3, { job: 'reported', command, config: withNetwork(bench, { tlsTerminate: {} }) }, { srt: {}, cordon: {} })
+      return hosts(
+        bench,
+        3,
+        { job: 'reported', command, config: withNetwork(bench, { tlsTerminate: {} }) },
+        { srt: {}, cordon: {} },
+      )
     },
   },
   unpack: {
@@ -166,7 +215,12 @@ export const MEASURES = {
       execFileSync('tar', ['-cf', archive, '--exclude=.git', '--exclude=.env', '-C', bench.workspace, '.'])
       mkdirSync(cwd)
       const command = `mkdir files && tar -xf ${archive} --no-same-owner -C files && rm -r files`
-      return hosts(bench, 7, { command, cwd }, { ...BOTH, 'cordon with placeholders': { config: withFiles(bench, { absentNames: 'placeholders' }) } })
+      return hosts(
+        bench,
+        7,
+        { command, cwd },
+        { ...BOTH, 'cordon with placeholders': { config: withFiles(bench, { absentNames: 'placeholders' }) } },
+      )
     },
   },
   limits: {
@@ -175,15 +229,29 @@ export const MEASURES = {
     take(bench) {
       const cwd = join(bench.folder, 'building')
       mkdirSync(cwd)
-      writeFileSync(join(cwd, 'unit.c'), `#include <stdio.h>\n${many(60, (n) => `int f${n}(int x) { return printf("%d", x * ${n}); }`).join('\n')}\n`)
+      writeFileSync(
+        join(cwd, 'unit.c'),
+        `#include <stdio.h>\n${many(60, (n) => `int f${n}(int x) { return printf("%d", x * ${n}); }`).join('\n')}\n`,
+      )
       const command = 'for n in $(seq 30); do cc -O2 -c unit.c -o $n.o || exit; done'
-      return hosts(bench, 9, { job: 'exec', command, cwd }, { 'with no limits': {}, 'with all limits': { config: { ...bench.config, limits: ALL_LIMITS } } })
+      return hosts(
+        bench,
+        9,
+        { job: 'exec', command, cwd },
+        { 'with no limits': {}, 'with all limits': { config: { ...bench.config, limits: ALL_LIMITS } } },
+      )
     },
   },
   create: {
     title: 'createSandbox, against the first command of srt',
     unit: 'ms',
-    take: (bench) => hosts(bench, 5, { job: 'create' }, { srt: { job: 'first' }, 'the first, with its import': {}, 'each later one': { times: 21 } }),
+    take: (bench) =>
+      hosts(
+        bench,
+        5,
+        { job: 'create' },
+        { srt: { job: 'first' }, 'the first, with its import': {}, 'each later one': { times: 21 } },
+      ),
   },
   idle: {
     title: 'Memory of each idle sandbox that has run a command',
@@ -193,21 +261,28 @@ export const MEASURES = {
   rest: {
     title: 'Processor time of a host with idle sandboxes',
     unit: 'ms/s',
-    take: (bench) => hosts(bench, 1, { job: 'idleProcessor' }, { 'with none': { times: 0 }, 'with 100': { times: 100 } }),
+    take: (bench) =>
+      hosts(bench, 1, { job: 'idleProcessor' }, { 'with none': { times: 0 }, 'with 100': { times: 100 } }),
   },
   files: {
     title: 'Growth with files, under denyRead **/.env',
     unit: 'ms',
     take(bench) {
       const cwd = makeRepository(join(bench.folder, 'large'), 200_000)
-      return hosts(bench, 2, { times: 11, config: withFiles(bench, { denyRead: ['**/.env'] }) }, { '20,000 files': {}, '200,000 files': { cwd } })
+      return hosts(
+        bench,
+        2,
+        { times: 11, config: withFiles(bench, { denyRead: ['**/.env'] }) },
+        { '20,000 files': {}, '200,000 files': { cwd } },
+      )
     },
   },
   rules: {
     title: 'Growth with denyWrite entries that exist',
     unit: 'ms',
     take(bench) {
-      const file = (/** @type {number} */ n) => `package${Math.floor(n / 1000)}/module${Math.floor(n / 100) % 10}/part${Math.floor(n / 20) % 5}/file${n % 20}.js`
+      const file = (/** @type {number} */ n) =>
+        `package${Math.floor(n / 1000)}/module${Math.floor(n / 100) % 10}/part${Math.floor(n / 20) % 5}/file${n % 20}.js`
       const rules = (/** @type {number} */ count) => ({ config: withFiles(bench, { denyWrite: many(count, file) }) })
       return hosts(bench, 2, { times: 5 }, { '1,000 rules': rules(1000), '10,000 rules': rules(10_000) })
     },
@@ -216,7 +291,10 @@ export const MEASURES = {
     title: 'Growth with allowed hosts, for a command that makes one request',
     unit: 'ms',
     take(bench) {
-      const list = (/** @type {number} */ count) => [...many(count, (n) => `host${n}.example.test`), ...bench.config.network.allowedDomains]
+      const list = (/** @type {number} */ count) => [
+        ...many(count, (n) => `host${n}.example.test`),
+        ...bench.config.network.allowedDomains,
+      ]
       const listed = (/** @type {number} */ count) => ({ config: withNetwork(bench, { allowedDomains: list(count) }) })
       const command = `curl -fsS --noproxy "" http://127.0.0.1:${bench.ports.http}/0`
       return hosts(bench, 3, { times: 11, command }, { '1,000 hosts': listed(1000), '10,000 hosts': listed(10_000) })
@@ -225,6 +303,12 @@ export const MEASURES = {
   sandboxes: {
     title: 'Growth with open sandboxes, for one exec',
     unit: 'ms',
-    take: (bench) => hosts(bench, 2, { job: 'amongMany', times: 31 }, { 'among 10': { command: '10' }, 'among 100': { command: '100' } }),
+    take: (bench) =>
+      hosts(
+        bench,
+        2,
+        { job: 'amongMany', times: 31 },
+        { 'among 10': { command: '10' }, 'among 100': { command: '100' } },
+      ),
   },
 }

@@ -14,7 +14,10 @@ async function serve(request, response) {
   response.end()
 }
 
-const servers = [http.createServer(serve), https.createServer({ key: readFileSync('key.pem'), cert: readFileSync('cert.pem') }, serve)]
+const servers = [
+  http.createServer(serve),
+  https.createServer({ key: readFileSync('key.pem'), cert: readFileSync('cert.pem') }, serve),
+]
 await Promise.all(servers.map((server) => once(server.listen(0, '127.0.0.1'), 'listening')))
 const [plain, secure] = servers.map((server) => /** @type {import('node:net').AddressInfo} */ (server.address()).port)
 console.log(JSON.stringify({ http: plain, https: secure }))

@@ -7,7 +7,10 @@ import { parseArgs } from 'node:util'
 import { MEASURES } from './measures.mjs'
 import { prepare, root } from './set-up.mjs'
 
-const { values: flags, positionals: wanted } = parseArgs({ allowPositionals: true, options: { 'no-build': { type: 'boolean' } } })
+const { values: flags, positionals: wanted } = parseArgs({
+  allowPositionals: true,
+  options: { 'no-build': { type: 'boolean' } },
+})
 if (!flags['no-build']) execFileSync(process.execPath, [join(root, 'scripts/build.mjs')], { stdio: 'inherit' })
 
 const bench = await prepare()
@@ -20,9 +23,13 @@ try {
     const [[reference, base]] = Object.entries(results)
     console.log(`${title} (${name})`)
     for (const [contender, value] of Object.entries(results)) {
-      const against = ['srt', reference].filter((other, at, all) => other in results && other !== contender && all.indexOf(other) === at)
+      const against = ['srt', reference].filter(
+        (other, at, all) => other in results && other !== contender && all.indexOf(other) === at,
+      )
       const ratios = against.map((other) =>
-        other === 'srt' ? `${figure(isRate ? value / results.srt : results.srt / value)}× better than srt` : `${figure(value / base)}× ${other}`,
+        other === 'srt'
+          ? `${figure(isRate ? value / results.srt : results.srt / value)}× better than srt`
+          : `${figure(value / base)}× ${other}`,
       )
       console.log(`  ${contender.padEnd(28)}${figure(value).padStart(8)} ${unit.padEnd(7)}${ratios.join(', ')}`)
     }

@@ -1,0 +1,140 @@
+// Nothing that one command leaves behind, or does meanwhile, gives another more than the policy does.
+// Passes: namespaces, landlock, root
+import assert from 'node:assert/strict'
+import { execSync } from 'node:child_process'
+import fs from 'node:fs'
+import http from 'node:http'
+import { join } from 'node:path'
+import { test } from 'node:test'
+import {
+  defer,
+  fails,
+  isLandlock,
+  isRoot,
+  listen,
+  sandbox,
+  succeeds,
+  until,
+  workspace,
+  writeTree,
+} from './support/index.mjs'
+
+const python = (code) => ['python3', '-c', code]
+const writable = (more) => ({ filesystem: { allowWrite: ['.'], ...more } })
+
+test('a link planted at an allow entry opens nothing', async (t) => {
+  const { outside, exists } = workspace(t)
+  const box = await sandbox(t, { filesystem: { allowWrite: ['*.log', 'result.txt'] } })
+  await succeeds(box.exec(`ln -s ${outside} '*.log' && ln -s ${outside} spare.log`))
+  await fails(box.exec(`ln -s ${outside} result.txt`))
+  await fails(box.exec('mv -T spare.log result.txt'))
+  await fails(box.exec(`echo x > ${outside}/f`))
+  await succeeds(box.exec('echo x > result.txt && echo x > build.log'))
+  assert.equal(exists('../outside/f'), false)
+})
+
+test('a repository that is a writable root stays one without its HEAD', async (t) => {
+  workspace(t)
+  execSync('git init -q --bare store')
+  const box = await sandbox(t, { filesystem: { allowWrite: ['store'] } })
+  await succeeds(box.exec('mv store/HEAD store/H && mv store/objects store/o'))
+  await fails(box.exec('echo x > store/hooks/post-update'))
+})
+
+test('no submodule or worktree folder can be prepared, with or without the broker', async (t) => {
+  const { exists } = workspace(t)
+  execSync('git init -q . && mkdir .git/modules && git init -q --bare .git/modules/libs/known')
+  for (const absentNames of ['broker', 'placeholders']) {
+    const box = await sandbox(t, writable({ absentNames }))
+    await succeeds(box.exec('echo x > .git/modules/libs/known/description'))
+    for (const file of ['modules/libs/new/config', 'modules/libs/known/commondir', 'worktrees/new/commondir']) {
+      await fails(box.exec(`mkdir -p $(dirname .git/${file}) && echo x > .git/${file}`), file)
+      assert.equal(exists(`.git/${file}`), false)
+    }
+  }
+})
+
+test('a folder that holds a hidden match cannot move', async (t) => {
+  workspace(t, { 'app/.env': 'secret', 'plain/file': '' })
+  const box = await sandbox(t, writable({ denyRead: ['**/.env'] }))
+  await succeeds(box.exec('mv plain moved'))
+  await fails(box.exec('mv app elsewhere'))
+})
+
+test('closing a folder does not make a rule miss its link', async (t) => {
+  const { outside, path } = workspace(t, { 'conf/key': { link: '../../outside/key' }, '../outside/key': 'secret' })
+  const box = await sandbox(t, writable({ denyRead: ['conf/key'] }))
+  await succeeds(box.exec('chmod 0 conf'))
+  defer(t, () => fs.chmodSync(path('conf'), 0o755))
+  const reading = box.exec(`cat ${outside}/key`)
+  if (isRoot) await fails(reading)
+  else await assert.rejects(reading, { code: 'ERR_UNSUPPORTED', message: /conf.*chmod/ })
+})
+
+test('a protected link to the root does not close the workspace', async (t) => {
+  workspace(t, { 'cloned/.bashrc': { link: '/' } })
+  const box = await sandbox(t, writable())
+  await succeeds(box.exec('echo x > file'))
+  await fails(box.exec('rm cloned/.bashrc'))
+})
+
+test('a file given as a stream keeps its mode', async (t) => {
+  const { outside } = workspace(t)
+  writeTree(outside, { input: 'text' })
+  const [input, { mode }] = [fs.openSync(join(outside, 'input')), fs.statSync(join(outside, 'input'))]
+  defer(t, () => fs.closeSync(input))
+  const box = await sandbox(t, writable())
+  const status = async (code) =>
+    (await box.spawn('python3', ['-c', `import os\n${code}`], { stdio: [input, 'ignore', 'ignore'] }).exited).exitCode
+  assert.equal(await status('assert os.read(0, 9) == b"text"; os.fchmod(os.open("own", os.O_CREAT), 0o600)'), 0)
+  assert.equal(await status('os.fchmod(0, 0o4777)'), 1)
+  // It asks for the mode that the device has, so that a failure of the guard changes nothing.
+  assert.equal(await status('os.fchmod(1, os.fstat(1).st_mode)'), 1)
+  assert.equal(fs.statSync(join(outside, 'input')).mode, mode)
+})
+
+test('no core file is written where the broker alone holds a rule', async (t) => {
+  workspace(t)
+  assert.equal(await succeeds((await sandbox(t, writable({ denyWrite: ['**/core'] }))).exec('ulimit -Hc')), '0')
+})
+
+test("a command cannot lower init's limits", async (t) => {
+  workspace(t)
+  const box = await sandbox(t)
+  const lower = (pid) =>
+    box.exec(python(`import os, resource; resource.prlimit(${pid}, resource.RLIMIT_NOFILE, (20, 20))`))
+  await succeeds(lower('os.getpid()'))
+  await fails(lower('os.getppid()'))
+})
+
+test("one command cannot borrow another's grant", async (t) => {
+  const { read, exists } = workspace(t)
+  const port = await listen(
+    t,
+    http.createServer((_, response) => response.end('reached')),
+  )
+  const box = await sandbox(t, writable())
+  const fetch = (proxy) => `curl -fsS --noproxy '' -x "${proxy}" http://127.0.0.1:${port}/`
+  const script = `${fetch('$HTTP_PROXY')} > got; echo "\${HTTP_PROXY##*:}" > draft; mv draft port; sleep 600`
+  box.spawn('sh', ['-c', script], { stdio: 'ignore', policy: { network: { allowedDomains: [`127.0.0.1:${port}`] } } })
+  await until(() => exists('port'))
+  assert.equal(read('got'), 'reached')
+  await fails(box.exec(fetch(`http://localhost:${read('port').trim()}`)))
+})
+
+test('a signal handler interrupts an open that waits for a FIFO', async (t) => {
+  workspace(t)
+  const box = await sandbox(t, writable())
+  const waiting =
+    'import os, signal, sys\nos.mkfifo("f")\nsignal.signal(signal.SIGALRM, lambda *_: sys.exit(5))\nsignal.alarm(1)\nopen("f", "w")'
+  assert.equal((await box.exec(python(waiting))).exitCode, 5)
+})
+
+test('a Landlock layer that is turned down is warned of once', async (t) => {
+  const { read } = workspace(t)
+  const box = await sandbox(t, { auditLog: 'log', ...writable(isLandlock ? {} : { denyWrite: ['*.pem'] }) })
+  const adding =
+    'import ctypes\nc = ctypes.CDLL(None, use_errno=True)\nfor _ in range(50): c.syscall(446, -1, 0)\nprint(ctypes.get_errno())'
+  assert.equal(await succeeds(box.exec(python(adding))), '95')
+  assert.equal(read('log').match(/"type":"warning"/g).length, 1)
+})

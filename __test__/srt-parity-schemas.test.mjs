@@ -116,7 +116,20 @@ const whole = object({
 
 const wrong = oneOf(
   ...[null, true, 0, -1, 1.5, 11, 99, 65536, 1e10],
-  ...['', 'word', 'allow', '*', '*.com', 'a.*.test', '.a.test', 'a.test.', 'a.test:0', 'a.test:99999', '::1', '[::1'],
+  ...[
+    '',
+    'word',
+    'allow',
+    '*',
+    '*.com',
+    'a.*.test',
+    '.a.test',
+    'a.test.',
+    '192.0.2.1:0',
+    '192.0.2.1:99999',
+    '::1',
+    '[::1',
+  ],
   ...['/a/*/', '~/a/', '(', '1KEY', '192.0.2.0/33', 'https://a.test'],
   ...[() => [], () => ({}), () => ['word'], () => [7], () => ({ path: '/a', literal: false })],
 )

@@ -29,6 +29,7 @@ function loadNative() {
   if (loaded) return loaded
   checkPlatform()
   // A bundle's neighbours are not Cordon's files, and a command may have put them there.
+  // @ts-expect-error: the checker knows `module` only for its exports
   const isBundled = !Array.isArray(module.paths)
   loaded = isBundled ? loadEmbedded(bundleFiles()) : loadInstalled(dirname(__dirname))
   return loaded

@@ -20,7 +20,10 @@ const LONGEST_TIMER_MS = 2 ** 31 - 1
 const RUN_KEYS = ['commandId', 'cwd', 'env', 'limits', 'policy']
 const EXEC_KEYS = [...RUN_KEYS, 'input', 'signal', 'onOutput', 'keepBytes']
 
-/** @implements {Api} */
+/**
+ * @extends {EventEmitter<import('../index.js').SandboxEvents>}
+ * @implements {Api}
+ */
 class Sandbox extends EventEmitter {
   #native
   /** The commands started here whose end is awaited. @type {Map<number, Run>} */

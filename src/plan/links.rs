@@ -50,7 +50,11 @@ pub fn resolve_from(start: &Path, path: &Path) -> Resolved {
             }
         }
     }
-    Resolved { real: true_spelling(resolved.real), links: resolved.links.into_iter().map(true_spelling).collect() }
+    Resolved {
+        real: true_spelling(resolved.real),
+        links: resolved.links.into_iter().map(true_spelling).collect(),
+        ..resolved
+    }
 }
 
 /// Whether this folder can also be reached by its name in the other case.

@@ -7,6 +7,11 @@ import { root } from './platforms.mjs'
 /** Brotli's qualities. The smallest takes many seconds. */
 export const QUALITY = { quick: 1, fair: 9, smallest: 11 }
 
+/**
+ * @param {string} folder
+ * @param {string | undefined} platform
+ * @param {number} quality
+ */
 export function embed(folder, platform, quality) {
   const { version } = JSON.parse(readFileSync(join(root, 'package.json'), 'utf8'))
   const [addon, executable] = ['cordon.node', 'cordon'].map((name) => readFileSync(join(folder, name)))

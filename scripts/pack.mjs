@@ -29,13 +29,15 @@ const { values: options } = parseArgs({
     out: { type: 'string', default: join(root, 'dist-packages') },
   },
 })
-const readManifest = (folder) => JSON.parse(readFileSync(join(folder, 'package.json'), 'utf8'))
+const readManifest = (/** @type {string} */ folder) => JSON.parse(readFileSync(join(folder, 'package.json'), 'utf8'))
+/** @type {{ version: string, files: string[], scripts: Record<string, string> }} */
 const manifest = readManifest(root)
-if (!options.all && !hostPlatform) throw new Error(`there is no package for ${process.platform} on ${process.arch}`)
+const wanted = PLATFORMS.filter((platform) => options.all || platform === hostPlatform)
+if (wanted.length === 0) throw new Error(`there is no package for ${process.platform} on ${process.arch}`)
 
 const stage = mkdtempSync(join(tmpdir(), 'cordon-pack-'))
 try {
-  const platforms = (options.all ? PLATFORMS : [hostPlatform]).map(stagePlatform)
+  const platforms = wanted.map(stagePlatform)
   const main = stageMain(platforms.map((folder) => readManifest(folder).name))
   for (const folder of platforms) checkSize(folder, sizeOf(main) + sizeOf(folder))
   const out = resolve(options.out)
@@ -46,6 +48,7 @@ try {
   rmSync(stage, { recursive: true })
 }
 
+/** @param {import('./platforms.mjs').Platform} platform */
 function stagePlatform({ name }) {
   const [source, folder] = [join(root, 'npm', name), join(stage, name)]
   const binaries = options.all ? source : join(root, 'native')
@@ -56,7 +59,10 @@ function stagePlatform({ name }) {
   return folder
 }
 
-/** The checkout's own manifest cannot name the platform packages: `npm ci` fails on one that is not yet published. */
+/**
+ * The checkout's own manifest cannot name the platform packages: `npm ci` fails on one that is not yet published.
+ * @param {string[]} platformPackages
+ */
 function stageMain(platformPackages) {
   const folder = join(stage, 'main')
   const files = manifest.files.filter((name) => name !== 'native')
@@ -73,14 +79,26 @@ function stageMain(platformPackages) {
   return folder
 }
 
+/**
+ * @param {string} folder
+ * @param {object} content
+ */
 function writeManifest(folder, content) {
   writeFileSync(join(folder, 'package.json'), `${JSON.stringify(content, null, 2)}\n`)
 }
 
+/** @param {string} folder */
 function sizeOf(folder) {
-  return readdirSync(folder, { recursive: true }).reduce((sum, name) => sum + statSync(join(folder, name)).size, 0)
+  return readdirSync(folder, { recursive: true, encoding: 'utf8' }).reduce(
+    (sum, name) => sum + statSync(join(folder, name)).size,
+    0,
+  )
 }
 
+/**
+ * @param {string} folder
+ * @param {number} bytes
+ */
 function checkSize(folder, bytes) {
   const summary = `${readManifest(folder).name}: ${(bytes / 1e6).toFixed(1)} MB installed`
   if (bytes > MAX_INSTALLED_BYTES && !options.quick) throw new Error(`${summary}, over ${MAX_INSTALLED_BYTES / 1e6} MB`)

@@ -5,6 +5,9 @@ import { fileURLToPath } from 'node:url'
 
 export const root = fileURLToPath(new URL('..', import.meta.url))
 
+/** @typedef {{ name: string, os: 'darwin' | 'linux', cpu: string, triple: string }} Platform */
+
+/** @type {Platform[]} */
 export const PLATFORMS = [
   { name: 'darwin-arm64', os: 'darwin', cpu: 'arm64', triple: 'aarch64-apple-darwin' },
   { name: 'darwin-x64', os: 'darwin', cpu: 'x64', triple: 'x86_64-apple-darwin' },
@@ -14,7 +17,12 @@ export const PLATFORMS = [
 
 export const hostPlatform = PLATFORMS.find(({ os, cpu }) => os === process.platform && cpu === process.arch)
 
-/** Copies the executable and the addon out of one of Cargo's output folders. */
+/**
+ * Copies the executable and the addon out of one of Cargo's output folders.
+ * @param {string} built
+ * @param {string} os
+ * @param {string} folder
+ */
 export function collectBinaries(built, os, folder) {
   const library = os === 'darwin' ? 'libcordon_addon.dylib' : 'libcordon_addon.so'
   mkdirSync(folder, { recursive: true })

@@ -8,6 +8,8 @@ import { faultOf } from '../lib/binary.js'
 import { collectBinaries, PLATFORMS, root } from './platforms.mjs'
 import { crossCargo, crossFolder } from './toolchain.mjs'
 
+/** @typedef {{ libraries: string[], glibc?: number, isSigned?: boolean }} Needs */
+
 const GLIBC_FLOOR = 17
 const SYSTEM_LIBRARIES = {
   linux: /^(lib(c|m|dl|pthread|rt|util)|ld-linux-[\w-]+)\.so\.\d$/,
@@ -30,8 +32,12 @@ for (const platform of PLATFORMS.filter(({ name }) => positionals.length === 0 |
   for (const file of ['cordon', 'cordon.node']) console.log(`${name}/${file}: ${check(join(folder, file), platform)}`)
 }
 
+/**
+ * @param {string} file
+ * @param {import('./platforms.mjs').Platform} platform
+ */
 function check(file, { os, cpu }) {
-  const { libraries, glibc, isSigned } = os === 'linux' ? readElf(file) : readMachO(file)
+  const { libraries, glibc = 0, isSigned } = os === 'linux' ? readElf(file) : readMachO(file)
   const foreign = libraries.filter((library) => !SYSTEM_LIBRARIES[os].test(library))
   const fault =
     faultOf(file, os, cpu) ||
@@ -43,15 +49,21 @@ function check(file, { os, cpu }) {
   return [cpu, ...(glibc ? [`glibc 2.${glibc}`] : []), ...libraries].join(', ')
 }
 
+/**
+ * @param {string} file
+ * @returns {Needs}
+ */
 function readElf(file) {
-  const options = { encoding: 'utf8', env: { ...process.env, LC_ALL: 'C' } }
-  const text = execFileSync('readelf', ['--dynamic', '--version-info', '--wide', file], options)
-  const all = (pattern) => [...text.matchAll(pattern)].map((match) => match[1])
+  const env = { ...process.env, LC_ALL: 'C' }
+  const text = execFileSync('readelf', ['--dynamic', '--version-info', '--wide', file], { encoding: 'utf8', env })
+  const all = (/** @type {RegExp} */ pattern) => [...text.matchAll(pattern)].map((match) => match[1])
   return { libraries: all(/\(NEEDED\).*\[(.+)\]/g), glibc: Math.max(...all(/GLIBC_2\.(\d+)/g).map(Number)) }
 }
 
+/** @param {string} file */
 function readMachO(file) {
   const bytes = readFileSync(file)
+  /** @type {Needs} */
   const found = { libraries: [], isSigned: false }
   for (let left = bytes.readUInt32LE(16), at = 32; left > 0; left--, at += bytes.readUInt32LE(at + 4)) {
     const kind = bytes.readUInt32LE(at)

@@ -14,11 +14,16 @@ const [rust, python] = [join(toolchainFolder, 'tc'), join(toolchainFolder, 'py')
 /** Apart from the host's builds, which another compiler makes. */
 export const crossFolder = resolve(root, process.env.CARGO_TARGET_DIR ?? 'target', 'cross')
 
+/**
+ * @param {string} program
+ * @param {string[]} words
+ */
 function run(program, words, env = process.env) {
   try {
     execFileSync(program, words, { cwd: root, env, stdio: 'inherit' })
   } catch (error) {
-    if (error.code === 'ENOENT') throw new Error(`cross-building needs ${program}, which is not on the PATH`)
+    const { code } = /** @type {NodeJS.ErrnoException} */ (error)
+    if (code === 'ENOENT') throw new Error(`cross-building needs ${program}, which is not on the PATH`)
     throw error
   }
 }
@@ -35,7 +40,11 @@ function install() {
   }
 }
 
-/** Runs one of cargo-zigbuild's commands, such as `zigbuild` or `check`, on the workspace. */
+/**
+ * Runs one of cargo-zigbuild's commands, such as `zigbuild` or `check`, on the workspace.
+ * @param {string} command
+ * @param {string[]} words
+ */
 export function crossCargo(command, words) {
   install()
   const PATH = [join(rust, 'bin'), join(python, 'bin'), process.env.PATH].join(delimiter)

@@ -8,6 +8,17 @@ export function judge(section: string, value: Json): Json
 /** Joins words into a shell command. */
 export function quote(words: readonly string[]): string
 
+export function rulesOnHost(lists: Json, host: string, port: number | undefined): Json
+export function mustBeRead(rules: Json): boolean
+/** This and the next two give `{ Ok }`, or `{ Err }` with a refusal or the next question. */
+export function judgeConnection(rules: Json, sight: Json, answers: Json): Json
+export function judgeRequest(rules: Json, facts: Json, answers: Json): Json
+export function verdictOnRequest(rules: Json, method: string, path: string, answers: Json): Json
+/** A CA's certificate for this key. */
+export function certifyCa(key: string, name: string, days: number): string
+/** What is wrong with the pair, if anything. */
+export function checkCa(certificate: string, key: string): string | null
+
 /** One for each JavaScript thread. */
 export class Host {
   /** `ring` is called when there is something to `take`. */
@@ -33,6 +44,7 @@ export class Manager {
   registerList(commandId: string, allowed: string[]): void
   unregisterList(commandId: string): void
   hostProxy(): Json
+  authority(): Json
   fileLists(): Json
 }
 

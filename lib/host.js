@@ -39,8 +39,10 @@ function deliver() {
   // A listener may come back in here, and must find the letters after its own still in order.
   undelivered = undelivered.concat(JSON.parse(host.take()))
   for (let letter = undelivered.shift(); letter; letter = undelivered.shift()) {
-    const { to, run, event, call, question, cancel } = letter
+    const { to, run, event, call, question, cancel, news } = letter
     if (cancel !== undefined) openCalls.get(cancel)?.abort()
+    else if (news) require('./exchange.js').onNews(news)
+    else if (question?.exchange !== undefined) void answer(call, require('./exchange.js'), question)
     else if (question) void answer(call, receivers.get(to), question)
     else if (event.type === 'warning') warn(event.message)
     else shield(() => receivers.get(to)?.onEvent(event, run))
@@ -49,7 +51,7 @@ function deliver() {
 
 /**
  * @param {number} call
- * @param {Receiver | undefined} receiver
+ * @param {Pick<Receiver, 'onQuestion'> | undefined} receiver
  * @param {unknown} question
  */
 async function answer(call, receiver, question) {
@@ -101,14 +103,16 @@ function warn(message) {
 const wellFormed = (text) => Buffer.from(text).toString()
 
 /**
- * JSON for the addon. A function becomes a marker: the addon needs to know only that it is there.
+ * JSON for the addon. A function or a `when` becomes a marker, by which `callbacks` finds it again.
  * @param {unknown} value
+ * @param {import('./callbacks.js').Callbacks} [callbacks]
  */
-function encode(value) {
+function encode(value, callbacks) {
   /** @type {(key: string, item: unknown) => unknown} */
   const replacer = (key, item) => {
-    if (typeof item === 'function' || (key === 'when' && item !== undefined)) return '[callback]'
-    if (key === 'ruleCallbacks' && typeof item === 'object' && item) return {}
+    if (typeof item === 'function' || (key === 'when' && item !== undefined))
+      return callbacks?.mark(item) ?? '[callback]'
+    if (key === 'ruleCallbacks' && typeof item === 'object' && item) return { marker: callbacks?.mark(item) }
     // JSON would turn these into a null or an empty object, and a limit or a list would be lost.
     if ((typeof item === 'number' && !Number.isFinite(item)) || item instanceof Set || item instanceof Map)
       return [[String(item)]]

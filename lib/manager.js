@@ -1,6 +1,7 @@
 'use strict'
 // srt's SandboxManager. It is a plain object, since programs patch it in their tests.
 
+const { Callbacks } = require('./callbacks.js')
 const { deliver, encode, failure, getHost, origin, receivers, toAnswer, warn } = require('./host.js')
 const { loadNative } = require('./native.js')
 const { readConfigOf, writeConfigOf } = require('./srt-paths.js')
@@ -10,6 +11,7 @@ const { unsupported } = require('./unsupported.js')
 /** @typedef {import('../index.js').ISandboxManager} Manager */
 /** @typedef {import('../index.js').SandboxRuntimeConfig} Config */
 
+const callbacks = new Callbacks()
 const store = new SandboxViolationStore(deliver)
 /** @type {import('./addon').Manager | undefined} */
 let native
@@ -56,14 +58,27 @@ function wrap(command, binShell, customConfig, abortSignal, options) {
   abortSignal?.throwIfAborted()
   if (typeof command !== 'string') throw failure('ERR_POLICY', 'command: expected a string')
   const { commandId, commandText } = options ?? {}
-  const ticket = encode({
-    commandId: typeof commandId === 'string' ? commandId : undefined,
-    commandText: typeof commandText === 'string' ? commandText.slice(0, 4096) : undefined,
-    custom: customConfig ? [customConfig, process.cwd()] : undefined,
-  })
+  const ticket = encode(
+    {
+      commandId: typeof commandId === 'string' ? commandId : undefined,
+      commandText: typeof commandText === 'string' ? commandText.slice(0, 4096) : undefined,
+      custom: customConfig ? [customConfig, process.cwd()] : undefined,
+      env: maskedNow(customConfig?.credentials ?? config?.credentials),
+    },
+    callbacks,
+  )
   const { argv, warnings } = getNative().wrap(command, binShell, ticket, config ? undefined : origin())
   settle(warnings)
   return argv
+}
+
+/**
+ * As in srt, a masked variable has the value that it had when the command was wrapped.
+ * @param {Config['credentials']} credentials
+ */
+function maskedNow(credentials) {
+  const listed = Array.isArray(credentials?.envVars) ? credentials.envVars : []
+  return Object.fromEntries(listed.filter((it) => it?.mode === 'mask').map(({ name }) => [name, process.env[name]]))
 }
 
 /** @returns {[port: number, password: string] | null} */
@@ -74,18 +89,19 @@ const SandboxManager = {
   async initialize(runtimeConfig, sandboxAskCallback, enableLogMonitor) {
     const isFirst = !getNative().isInitialized()
     const asks = typeof sandboxAskCallback === 'function'
-    const warnings = getNative().initialize(encode(runtimeConfig), origin(), asks, Boolean(enableLogMonitor))
+    const warnings = getNative().initialize(encode(runtimeConfig, callbacks), origin(), asks, Boolean(enableLogMonitor))
     if (isFirst) [config, ask] = [runtimeConfig, sandboxAskCallback]
     settle(warnings)
   },
   updateConfig(newConfig) {
-    const warnings = getNative().update(encode(newConfig), origin())
+    const warnings = getNative().update(encode(newConfig, callbacks), origin())
     config = newConfig
     settle(warnings)
   },
   async reset() {
     if (!native) return
     native.reset()
+    callbacks.release()
     settle([])
   },
   cleanupAfterCommand() {},
@@ -155,7 +171,7 @@ const SandboxManager = {
   getLinuxSocksSocketPath: () => undefined,
   // Write patterns are enforced, so there is nothing to warn of.
   getLinuxGlobPatternWarnings: () => [],
-  getMitmCA: () => undefined,
+  getMitmCA: () => (native && JSON.parse(native.authority())) ?? undefined,
 
   getSentinelRegistry: unsupported('getSentinelRegistry', "srt's inner objects are not offered"),
   getAwsPairRegistry: unsupported('getAwsPairRegistry', "srt's inner objects are not offered"),

@@ -5,6 +5,7 @@ const { spawn } = require('node:child_process')
 const { randomUUID } = require('node:crypto')
 const { EventEmitter } = require('node:events')
 const { fileURLToPath } = require('node:url')
+const { Callbacks } = require('./callbacks.js')
 const { collect } = require('./exec.js')
 const { deliver, encode, failure, getHost, origin, receivers, shield, toAnswer } = require('./host.js')
 const { loadNative } = require('./native.js')
@@ -26,6 +27,7 @@ const EXEC_KEYS = [...RUN_KEYS, 'input', 'signal', 'onOutput', 'keepBytes']
  */
 class Sandbox extends EventEmitter {
   #native
+  #callbacks = new Callbacks()
   /** The commands started here whose end is awaited. @type {Map<number, Run>} */
   #runs = new Map()
   /** @type {Promise<void> | undefined} */
@@ -38,7 +40,12 @@ class Sandbox extends EventEmitter {
   constructor(layers, { ask }) {
     super()
     if (ask !== undefined && typeof ask !== 'function') throw failure('ERR_POLICY', 'ask: expected a function')
-    this.#native = new (loadNative().addon.Sandbox)(getHost(), encode(layers), origin(), ask !== undefined)
+    this.#native = new (loadNative().addon.Sandbox)(
+      getHost(),
+      encode(layers, this.#callbacks),
+      origin(),
+      ask !== undefined,
+    )
     /** @type {Api['enforcement']} */
     this.enforcement = Object.freeze(JSON.parse(this.#native.enforcement))
     receivers.set(this.#native.id, {
@@ -132,7 +139,7 @@ class Sandbox extends EventEmitter {
 
   /** @type {Api['update']} */
   update(layer) {
-    const id = this.#native.addLayer(encode(layer))
+    const id = this.#native.addLayer(encode(layer, this.#callbacks))
     return () => this.#native.removeLayer(id)
   }
 
@@ -157,6 +164,7 @@ class Sandbox extends EventEmitter {
     this.#closing ??= this.#native.close(Math.min(graceMs, LONGEST_TIMER_MS)).then(() => {
       deliver()
       receivers.delete(this.#native.id)
+      this.#callbacks.release()
     })
     return this.#closing
   }
@@ -188,12 +196,15 @@ class Sandbox extends EventEmitter {
     const variables = Object.entries(env).flatMap(([name, value]) =>
       value === undefined ? [] : [[name, String(value)]],
     )
-    const ticket = encode({
-      commandId,
-      cwd: cwd instanceof URL ? fileURLToPath(cwd) : cwd,
-      env: Object.fromEntries(variables),
-      layers: [policy, limits === undefined ? undefined : { limits }].filter((layer) => layer !== undefined),
-    })
+    const ticket = encode(
+      {
+        commandId,
+        cwd: cwd instanceof URL ? fileURLToPath(cwd) : cwd,
+        env: Object.fromEntries(variables),
+        layers: [policy, limits === undefined ? undefined : { limits }].filter((layer) => layer !== undefined),
+      },
+      this.#callbacks,
+    )
     const launcher = this.#native.launcher(ticket)
     return { argv: [...launcher.argv, ...argv], run: launcher.run, commandId, ticket }
   }

@@ -162,6 +162,8 @@ export interface Violation {
   kind: 'read' | 'write' | 'connect' | 'request' | 'unixSocket'
   /** A path, `host:port` or a URL. */
   target: string
+  /** Of a request. */
+  method?: string
   /** The rule that decided, in words for a model or a person. */
   reason: string
   /** The narrowest layer that would allow it. There is none when a deny decided. */

@@ -1,6 +1,7 @@
 //! The binding for Node. It only translates: structured values cross as JSON text, and events wait in the mailbox
 //! until JavaScript takes them.
 
+mod inspection;
 mod manager;
 mod sandbox;
 mod terminal;

@@ -82,6 +82,11 @@ impl Manager {
     }
 
     #[napi(catch_unwind)]
+    pub fn authority(&self) -> Result<String> {
+        self.0.authority().map(|authority| to_json(&authority)).map_err(to_js)
+    }
+
+    #[napi(catch_unwind)]
     pub fn file_lists(&self) -> Result<String> {
         self.0.file_lists().map(|lists| to_json(&lists)).map_err(to_js)
     }

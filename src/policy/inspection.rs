@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::config::{choice, section};
+use super::config::{NetworkConfig, choice, section};
 
 /// Declares an object that has required keys.
 macro_rules! record {
@@ -145,7 +145,24 @@ pub enum RulePaths {
     Several(Vec<String>),
 }
 
+impl NetworkConfig {
+    /// The `filterRequest` of each layer that has one.
+    pub fn filters(&self) -> &[Value] {
+        match &self.filter_request {
+            Some(Value::Array(filters)) if !filters.is_empty() => filters,
+            other => other.as_slice(),
+        }
+    }
+}
+
 impl RequestRule {
+    pub fn details(&self) -> Option<&DetailedRequestRule> {
+        match self {
+            Self::Path(_) => None,
+            Self::Detailed(details) => Some(details),
+        }
+    }
+
     pub fn paths(&self) -> &[String] {
         match self {
             Self::Path(path) | Self::Detailed(DetailedRequestRule { path: Some(RulePaths::One(path)), .. }) => {
@@ -155,6 +172,11 @@ impl RequestRule {
             Self::Detailed(_) => &[],
         }
     }
+}
+
+/// Whether this is JavaScript's marker for something that it keeps. A settings file has none.
+pub fn is_callback(value: &Value) -> bool {
+    value.as_str().is_some_and(|text| text.starts_with("[callback"))
 }
 
 /// Whether `pattern` is a JavaScript regular expression with a first group to take the secret from.

@@ -2,16 +2,32 @@
 
 use serde_json::Value;
 
+use super::inspection::is_callback;
+
+const FILTER: &str = "filterRequest";
+
 /// Cordon's layers: lists join and other values replace, so no layer can take a deny off a list.
 pub fn join(base: &mut Value, layer: &Value) {
     match (base, layer) {
         (Value::Object(base), Value::Object(layer)) => {
             for (key, value) in layer {
-                join(base.entry(key).or_insert(Value::Null), value);
+                let lay = if key == FILTER { chain } else { join };
+                lay(base.entry(key).or_insert(Value::Null), value);
             }
         }
         (Value::Array(base), Value::Array(layer)) => base.extend(layer.iter().cloned()),
         (base, _) => *base = layer.clone(),
+    }
+}
+
+/// A later `filterRequest` is asked as well as the earlier ones, never in their place.
+fn chain(filters: &mut Value, filter: &Value) {
+    match filters {
+        Value::Array(all) => all.extend((!all.contains(filter)).then(|| filter.clone())),
+        _ if is_callback(filters) && filter != filters => {
+            *filters = Value::Array(vec![filters.take(), filter.clone()]);
+        }
+        _ => *filters = filter.clone(),
     }
 }
 
@@ -31,7 +47,9 @@ pub fn replace(base: &mut Value, custom: &Value) {
                     section.retain(|key, mode| key != "mode" || mode != "open");
                 }
                 for (key, value) in given {
-                    match section.get_mut(key).filter(|_| key.starts_with("den") || key.starts_with("ask")) {
+                    let is_kept = key.starts_with("den") || key.starts_with("ask") || key == FILTER;
+                    match section.get_mut(key).filter(|_| is_kept) {
+                        Some(filters) if key == FILTER => chain(filters, value),
                         Some(denies) => join(denies, value),
                         None => drop(section.insert(key.clone(), value.clone())),
                     }

@@ -7,6 +7,7 @@ pub mod glob;
 pub mod host;
 pub mod inspection;
 pub mod json_schema;
+pub mod judgement;
 mod keys;
 pub mod layers;
 mod lint;
@@ -15,9 +16,11 @@ pub mod parent_proxy;
 pub mod parse;
 pub mod paths;
 pub mod protected;
+pub mod request_rules;
 pub mod settings;
 mod sift;
 pub mod srt_schema;
+pub mod target;
 #[cfg(test)]
 mod tests;
 
@@ -95,11 +98,10 @@ impl Policy {
     pub fn new(document: Value, origin: Arc<Origin>, defaults: Defaults) -> Result<Self> {
         let config = parse::typed(&document).map_err(|issue| Error::Policy(issue.to_string()))?;
         refuse_contradictions(&config)?;
-        refuse_unbuilt(&config)?;
         let cwd = anchor(config.cwd.as_deref().unwrap_or("."), &origin.cwd, &origin.home);
         Ok(Self {
             entries: FileEntries::new(&config, &cwd, &origin.home)?,
-            network: NetworkRules::new(&config.network),
+            network: NetworkRules::new(&config)?,
             parent_proxies: ParentProxies::new(&config.network.parent_proxy, &origin.env),
             config,
             origin,
@@ -168,16 +170,25 @@ impl Policy {
 
 fn refuse_contradictions(config: &Config) -> Result<()> {
     let network = &config.network;
+    if network.tls_terminate.is_some() && network.mitm_proxy.is_some() {
+        return Err(Error::Policy("network.tlsTerminate and network.mitmProxy are mutually exclusive".to_owned()));
+    }
     let narrowing = [
         ("network.deniedDomains", !network.denied_domains.is_empty()),
         ("network.deniedResolvedAddresses", !network.denied_resolved_addresses.is_empty()),
         ("network.denyRead", !network.deny_read.is_empty()),
         ("network.denyWrite", !network.deny_write.is_empty()),
+        ("network.allowRead", !network.allow_read.is_empty()),
+        ("network.allowWrite", !network.allow_write.is_empty()),
         ("network.askRead", !network.ask_read.is_empty()),
         ("network.askWrite", !network.ask_write.is_empty()),
         ("network.filterRequest", network.filter_request.is_some()),
         ("network.refuseOpaqueTunnels", network.refuse_opaque_tunnels),
         ("network.requireHostMatch", network.require_host_match),
+        ("network.stripResponseHeaders", !network.strip_response_headers.is_empty()),
+        ("network.ambiguousRequestTarget", network.ambiguous_request_target.is_some()),
+        ("network.tlsTerminate", network.tls_terminate.is_some()),
+        ("network.mitmProxy", network.mitm_proxy.is_some()),
     ];
     match narrowing.into_iter().find(|&(_, given)| given && network.mode == NetworkMode::Open) {
         Some((key, _)) => Err(Error::Policy(format!(
@@ -185,36 +196,6 @@ fn refuse_contradictions(config: &Config) -> Result<()> {
         ))),
         None => Ok(()),
     }
-}
-
-/// A key that restricts must never be ignored.
-fn refuse_unbuilt(config: &Config) -> Result<()> {
-    let (network, credentials) = (&config.network, &config.credentials);
-    let rules = [
-        &network.allow_read,
-        &network.allow_write,
-        &network.ask_read,
-        &network.ask_write,
-        &network.deny_read,
-        &network.deny_write,
-    ];
-    let modes =
-        credentials.files.iter().map(|file| file.mode).chain(credentials.env_vars.iter().map(|variable| variable.mode));
-    let unbuilt = [
-        ("network request rules", rules.iter().any(|list| !list.is_empty())),
-        ("network.filterRequest", network.filter_request.is_some()),
-        ("network.stripResponseHeaders", !network.strip_response_headers.is_empty()),
-        ("network.refuseOpaqueTunnels", network.refuse_opaque_tunnels),
-        ("network.requireHostMatch", network.require_host_match),
-        ("network.ambiguousRequestTarget", network.ambiguous_request_target.is_some()),
-        ("network.tlsTerminate", network.tls_terminate.is_some()),
-        ("network.mitmProxy", network.mitm_proxy.is_some()),
-        ("credentials in mode \"mask\"", modes.into_iter().any(|mode| mode == CredentialMode::Mask)),
-    ];
-    unbuilt
-        .into_iter()
-        .find(|(_, given)| *given)
-        .map_or(Ok(()), |(key, _)| Err(Error::Unsupported(format!("{key}: not offered yet"))))
 }
 
 impl FileEntries {

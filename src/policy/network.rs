@@ -6,8 +6,11 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use ipnet::IpNet;
 
 use super::address::{parse_range, readings, special_kind};
-use super::config::{NetworkConfig, NetworkMode};
+use super::config::{Config, NetworkMode};
 use super::host::{Destination, Host, HostList, Hosts};
+use super::judgement::refusal_of_host;
+use super::request_rules::{RequestRules, host_of};
+use crate::Result;
 
 pub const NOT_LISTED: &str = "host is not on the allow list";
 
@@ -16,7 +19,15 @@ pub struct NetworkRules {
     pub mode: NetworkMode,
     /// Whether an unlisted host is refused without asking anybody.
     pub strict: bool,
+    pub requests: RequestRules,
+    /// Whether anything looks inside connections.
+    pub inspects: bool,
     allowed: HostList,
+    /// The hosts of `allowRead` and `allowWrite`.
+    granted: HostList,
+    /// The hosts whose TLS is left alone. `None` for all of them.
+    excluded: Option<HostList>,
+    for_mitm_proxy: HostList,
     denied: HostList,
     denied_reasons: BTreeMap<String, String>,
     denied_ranges: Vec<IpNet>,
@@ -32,15 +43,39 @@ pub enum Listing {
 }
 
 impl NetworkRules {
-    pub fn new(config: &NetworkConfig) -> Self {
-        Self {
+    pub fn new(whole: &Config) -> Result<Self> {
+        let config = &whole.network;
+        let requests = RequestRules::new(config)?;
+        let granted = config.allow_read.iter().chain(&config.allow_write).flat_map(|rule| rule.paths());
+        let granted: Vec<String> = granted.map(|entry| host_of(entry).to_owned()).collect();
+        Ok(Self {
+            inspects: !requests.is_empty()
+                || config.tls_terminate.is_some()
+                || config.filter_request.is_some()
+                || config.refuse_opaque_tunnels
+                || config.require_host_match
+                || config.ambiguous_request_target.is_some()
+                || !config.strip_response_headers.is_empty()
+                || whole.credentials.allow_plaintext_inject,
+            requests,
+            granted: HostList::new(&granted),
+            excluded: config.tls_terminate.as_ref().map(|tls| HostList::new(&tls.exclude_domains)),
+            for_mitm_proxy: HostList::new(config.mitm_proxy.iter().flat_map(|proxy| &proxy.domains)),
             mode: config.mode,
             strict: config.strict_allowlist,
             allowed: HostList::new(&config.allowed_domains),
             denied: HostList::new(&config.denied_domains),
             denied_reasons: config.denied_domain_reasons.clone(),
             denied_ranges: config.denied_resolved_addresses.iter().filter_map(|text| parse_range(text)).collect(),
-        }
+        })
+    }
+
+    pub fn terminates(&self, destination: &Destination) -> bool {
+        self.excluded.as_ref().is_some_and(|excluded| excluded.find(destination).is_none())
+    }
+
+    pub fn is_for_mitm_proxy(&self, destination: &Destination) -> bool {
+        self.for_mitm_proxy.find(destination).is_some()
     }
 
     /// Allows nothing and asks nobody.
@@ -53,9 +88,12 @@ impl NetworkRules {
             let reason = self.denied_reasons.get(entry).cloned();
             return Listing::Denied(reason.unwrap_or_else(|| "host is on the deny list".to_owned()));
         }
+        if let Some(reason) = refusal_of_host(&self.requests.on(destination)) {
+            return Listing::Denied(reason);
+        }
         let by_port =
             || self.host_ports().contains(&destination.port).then(|| format!("localhost:{}", destination.port));
-        match self.allowed.find(destination) {
+        match self.allowed.find(destination).or_else(|| self.granted.find(destination)) {
             Some(entry) => Listing::Allowed(entry.to_owned()),
             None if is_plain_loopback(&destination.host) => by_port().map_or(Listing::Unlisted, Listing::Allowed),
             None => Listing::Unlisted,
@@ -89,12 +127,16 @@ impl NetworkRules {
     /// The loopback ports that are the host's rather than the command's own: those listed as `localhost:PORT`.
     pub fn host_ports(&self) -> BTreeSet<u16> {
         let is_local = |hosts: &Hosts| matches!(hosts, Hosts::One(host) if is_plain_loopback(host));
-        self.allowed.patterns().filter(|(hosts, _)| is_local(hosts)).filter_map(|(_, port)| *port).collect()
+        self.allow_patterns().filter(|(hosts, _)| is_local(hosts)).filter_map(|(_, port)| *port).collect()
     }
 
     /// Every port that an allow entry names.
     pub fn named_ports(&self) -> BTreeSet<u16> {
-        self.allowed.patterns().filter_map(|(_, port)| *port).collect()
+        self.allow_patterns().filter_map(|(_, port)| *port).collect()
+    }
+
+    fn allow_patterns(&self) -> impl Iterator<Item = &(Hosts, Option<u16>)> {
+        self.allowed.patterns().chain(self.granted.patterns())
     }
 }
 
@@ -102,6 +144,14 @@ fn is_plain_loopback(host: &Host) -> bool {
     match host {
         Host::Name(name) => name == "localhost",
         Host::Ip(address) => *address == Ipv4Addr::LOCALHOST || address.is_ipv6() && address.is_loopback(),
+    }
+}
+
+/// The spellings under which `listing` lets in the same host, so that no spelling gets round its request rules.
+pub fn aliases(host: &Host) -> Vec<Host> {
+    match is_plain_loopback(host) {
+        true => ["localhost", "127.0.0.1", "::1"].into_iter().filter_map(Host::parse).collect(),
+        false => vec![host.clone()],
     }
 }
 

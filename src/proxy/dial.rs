@@ -2,12 +2,13 @@
 
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::Path;
 use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, UnixStream};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_socks::TargetAddr;
@@ -73,6 +74,18 @@ pub async fn through(
         };
         if let Some(target) = target {
             http_tunnel(&mut stream, &connect_request(target, parent)).await?;
+        }
+        Ok(stream)
+    };
+    timeout(CONNECT_TIMEOUT, handshake).await?
+}
+
+/// Connects to an HTTP proxy on a Unix socket, and through it to `target` if there is one.
+pub async fn through_unix(path: &Path, target: Option<&Destination>) -> io::Result<Stream> {
+    let handshake = async {
+        let mut stream = Stream::Other(Box::new(UnixStream::connect(path).await?));
+        if let Some(target) = target {
+            http_tunnel(&mut stream, &format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n\r\n")).await?;
         }
         Ok(stream)
     };

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -10,6 +11,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 use super::dns::StandIns;
+use super::inspect::{self, Inspector, Watched};
 use super::stream::{Socket, Stream};
 use super::trust::Trust;
 use super::{dial, relay};
@@ -17,18 +19,21 @@ use crate::Locked;
 use crate::policy::Policy;
 use crate::policy::config::NetworkMode;
 use crate::policy::host::{Destination, Host};
+use crate::policy::judgement::Sight;
 use crate::policy::network::{Listing, NOT_LISTED};
 use crate::policy::parent_proxy::{ParentProxy, Protocol};
 
 /// Name lookups hold a thread each.
 const MAX_LOOKUPS: usize = 16;
+/// Of request bodies that have to be read before they are sent.
+const MAX_HELD_BYTES: usize = 256 << 20;
 
 pub type Pending<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 /// A refusal has its reason.
 pub type Answer = Result<(), String>;
 
 /// The command whose connections a gate decides.
-pub trait Overseer: Send + Sync {
+pub trait Overseer: Inspector + Send + Sync {
     /// Asked afresh for each connection, so that an update reaches a running command.
     fn policy(&self) -> Arc<Policy>;
     /// Whether its sandbox was reset.
@@ -54,8 +59,9 @@ pub enum Refused {
 pub enum Failure {
     /// By the lists or by the callback.
     Name(String),
-    /// By the check of the resolved address.
+    /// By the check of the resolved address, or of what the tunnel would carry.
     Address(String),
+    TooManyTunnels,
     Unreachable(io::Error),
 }
 
@@ -67,6 +73,7 @@ pub struct Budget(Arc<Semaphore>);
 #[derive(Debug)]
 pub struct Shared {
     pub budget: Budget,
+    pub(super) held_bytes: Arc<Semaphore>,
     per_command: usize,
     own_addresses: Mutex<Option<(Instant, Arc<[IpAddr]>)>>,
 }
@@ -92,8 +99,17 @@ pub struct Admitted {
     is_vouched_for: bool,
 }
 
-pub struct Tunnel {
-    upstream: Stream,
+pub enum Tunnel {
+    Opaque(Stream),
+    Watched(Watched),
+}
+
+/// A proxy that traffic goes on to.
+#[derive(Clone, PartialEq)]
+pub enum Hop {
+    Parent(ParentProxy),
+    /// An HTTP proxy on this Unix socket.
+    Unix(PathBuf),
 }
 
 impl Shared {
@@ -101,7 +117,12 @@ impl Shared {
     pub fn new() -> Self {
         let descriptors = rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX);
         let all = (descriptors / 12).clamp(8, 1 << 16) as usize;
-        Self { budget: Budget::new(all), per_command: (all * 2 / 3).min(2048), own_addresses: Mutex::default() }
+        Self {
+            budget: Budget::new(all),
+            held_bytes: Arc::new(Semaphore::new(MAX_HELD_BYTES)),
+            per_command: (all * 2 / 3).min(2048),
+            own_addresses: Mutex::default(),
+        }
     }
 
     fn own_addresses(&self) -> io::Result<Arc<[IpAddr]>> {
@@ -181,9 +202,16 @@ impl Gate {
         self.tasks.send_replace(());
     }
 
-    pub(super) async fn open_tunnel(&self, destination: Destination, client: &Socket) -> Result<Tunnel, Failure> {
+    pub(super) async fn open_tunnel(
+        self: &Arc<Self>,
+        destination: Destination,
+        client: &Socket,
+    ) -> Result<Tunnel, Failure> {
         let admitted = self.admit(destination, client).await?;
-        Ok(Tunnel { upstream: self.dial(&admitted).await? })
+        match admitted.policy.network.inspects {
+            true => Watched::open(self, admitted).await.map(Tunnel::Watched),
+            false => self.dial(&admitted).await.map(Tunnel::Opaque),
+        }
     }
 
     /// Whether the lists alone refuse it. If so, that has been reported.
@@ -210,7 +238,20 @@ impl Gate {
                 true
             }
         };
+        if !policy.network.requests.is_empty() {
+            let sight = if policy.network.terminates(&destination) { Sight::Read } else { Sight::Unread };
+            inspect::judge_connection(self, &policy, &destination, sight, client).await?;
+        }
         Ok(Admitted { destination, policy, is_vouched_for })
+    }
+
+    /// The same destination under the present policy. Nobody is asked again.
+    pub(super) fn readmit(&self, earlier: Admitted) -> Result<Admitted, Failure> {
+        let policy = self.overseer.policy();
+        if self.consult_lists(&policy, &earlier.destination)?.is_none() && earlier.was_listed() {
+            return Err(self.refuse(&earlier.destination, NOT_LISTED.to_owned(), Refused::Unlisted));
+        }
+        Ok(Admitted { policy, ..earlier })
     }
 
     /// Whether an allowed host is vouched for, or `None` when it is left to the callback or to `monitor` mode.
@@ -222,6 +263,8 @@ impl Gate {
         match rules.listing(destination) {
             Listing::Denied(reason) => Err(self.refuse(destination, reason, Refused::ByDeny)),
             Listing::Allowed(entry) => Ok(Some(!entry.starts_with('*'))),
+            // `admit` goes on to ask.
+            Listing::Unlisted if rules.requests.on(destination).asks_about_host() => Ok(Some(true)),
             Listing::Unlisted if !rules.strict && self.overseer.has_own_entry(destination) => Ok(Some(true)),
             Listing::Unlisted if rules.mode == NetworkMode::Monitor || !rules.strict && self.overseer.can_ask() => {
                 Ok(None)
@@ -230,21 +273,26 @@ impl Gate {
         }
     }
 
-    fn refuse(&self, destination: &Destination, reason: String, how: Refused) -> Failure {
+    pub(super) fn refuse(&self, destination: &Destination, reason: String, how: Refused) -> Failure {
         self.overseer.refused(destination, &reason, how);
         Failure::Name(reason)
     }
 
     /// The proxy that traffic for this destination goes on to.
-    pub(super) fn next_hop(admitted: &Admitted, is_tunnel: bool) -> Option<ParentProxy> {
-        let network = &admitted.policy.config.network;
-        let callers_own =
-            network.http_proxy_port.filter(|_| !admitted.destination.host.is_local()).map(|port| ParentProxy {
-                protocol: Protocol::Http,
-                address: Destination { host: Host::Name("localhost".to_owned()), port: port.get() },
-                login: None,
-            });
-        callers_own.or_else(|| admitted.policy.parent_proxies.route(&admitted.destination.host, is_tunnel).cloned())
+    pub(super) fn next_hop(admitted: &Admitted, is_tunnel: bool) -> Option<Hop> {
+        let Admitted { destination, policy, .. } = admitted;
+        let network = &policy.config.network;
+        if let Some(proxy) = network.mitm_proxy.as_ref().filter(|_| policy.network.is_for_mitm_proxy(destination)) {
+            return Some(Hop::Unix(policy.anchor(&proxy.socket_path)));
+        }
+        let socks = network.socks_proxy_port.filter(|_| policy.network.inspects).map(|port| (Protocol::Socks, port));
+        let callers_own = network.http_proxy_port.map(|port| (Protocol::Http, port)).or(socks);
+        let callers_own = callers_own.filter(|_| !destination.host.is_local()).map(|(protocol, port)| ParentProxy {
+            protocol,
+            address: Destination { host: Host::Name("localhost".to_owned()), port: port.get() },
+            login: None,
+        });
+        callers_own.or_else(|| policy.parent_proxies.route(&destination.host, is_tunnel).cloned()).map(Hop::Parent)
     }
 
     /// A stream of bytes to the destination.
@@ -256,7 +304,7 @@ impl Gate {
     pub(super) async fn dial_through(
         &self,
         admitted: &Admitted,
-        parent: Option<&ParentProxy>,
+        parent: Option<&Hop>,
         as_tunnel: bool,
     ) -> Result<Stream, Failure> {
         let Admitted { destination, policy, .. } = admitted;
@@ -266,7 +314,11 @@ impl Gate {
                 if matches!(destination.host, Host::Ip(_)) {
                     self.addresses(admitted).await?;
                 }
-                dial::through(parent, as_tunnel.then_some(destination), &self.trust, policy).await
+                let target = as_tunnel.then_some(destination);
+                match parent {
+                    Hop::Parent(parent) => dial::through(parent, target, &self.trust, policy).await,
+                    Hop::Unix(path) => dial::through_unix(path, target).await,
+                }
             }
             None => dial::any(self.addresses(admitted).await?).await.map(|stream| Stream::Tcp(Socket::new(stream))),
         };
@@ -301,10 +353,23 @@ impl Gate {
     }
 }
 
+impl Admitted {
+    fn was_listed(&self) -> bool {
+        let rules = &self.policy.network;
+        rules.mode != NetworkMode::Monitor && rules.listing(&self.destination) != Listing::Unlisted
+    }
+}
+
 impl Tunnel {
     /// `early` is what the client sent before it heard that the tunnel was open.
-    pub async fn carry(mut self, client: Socket, early: &[u8]) -> io::Result<()> {
-        self.upstream.write_all(early).await?;
-        relay(client, self.upstream).await
+    pub async fn carry(self, client: Socket, early: &[u8]) -> io::Result<()> {
+        match self {
+            Self::Opaque(mut upstream) => {
+                upstream.write_all(early).await?;
+                relay(client, upstream).await
+            }
+            // Boxed, so that a tunnel that is only relayed does not carry the room for it.
+            Self::Watched(tunnel) => Box::pin(tunnel.carry(client, early.to_vec())).await,
+        }
     }
 }

@@ -18,35 +18,34 @@ use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 
 use super::REQUEST_TIMEOUT;
-use super::forward::Forwarder;
 use super::gate::{Failure, Gate, Pending};
+use super::inspect::framing::Tapped;
+use super::inspect::{Channel, Transport};
 use super::stream::Socket;
 use crate::Locked;
 use crate::policy::host::Destination;
 
 /// Also the limit on a request's head.
-const MAX_BUFFER: usize = 256 << 10;
+pub const MAX_BUFFER: usize = 256 << 10;
 
-pub type Body = UnsyncBoxBody<Bytes, Box<dyn std::error::Error + Send + Sync>>;
+pub type Body = UnsyncBoxBody<Bytes, BodyError>;
+pub type BodyError = Box<dyn std::error::Error + Send + Sync>;
 
 /// What a connection goes on to do once it is no longer HTTP.
 #[derive(Default)]
 pub struct Sequel(Mutex<Option<Pending<'static, io::Result<()>>>>);
 
 struct Session {
-    gate: Arc<Gate>,
-    client: Socket,
+    channel: Channel,
     password: Option<String>,
-    forwarder: Forwarder,
-    sequel: Sequel,
 }
 
 pub async fn serve(gate: Arc<Gate>, client: Socket, password: Option<String>) -> io::Result<()> {
-    let forwarder = Forwarder::new(gate.clone());
-    let session = &Session { gate, client: client.clone(), password, forwarder, sequel: Sequel::default() };
+    let session = &Session { channel: Channel::new(gate, client.clone(), Transport::Plain), password };
     let service = service_fn(|request| async move { Ok::<_, Infallible>(session.answer(request).await) });
+    let client = session.channel.latest_head.tap(client);
     server().serve_connection(TokioIo::new(client), service).with_upgrades().await.map_err(io::Error::other)?;
-    session.sequel.run().await
+    session.channel.sequel.run().await
 }
 
 pub fn server() -> http1::Builder {
@@ -96,12 +95,13 @@ impl Session {
     }
 
     async fn connect(&self, destination: Destination, request: Request<Incoming>) -> Result<Response<Body>, Failure> {
-        let tunnel = self.gate.open_tunnel(destination, &self.client).await?;
-        self.sequel.set(async move {
+        let tunnel = self.channel.gate.open_tunnel(destination, &self.channel.client).await?;
+        self.channel.sequel.set(async move {
             let upgraded = hyper::upgrade::on(request).await.map_err(io::Error::other)?;
-            let parts =
-                upgraded.downcast::<TokioIo<Socket>>().map_err(|_| io::Error::other("not the client's socket"))?;
-            tunnel.carry(parts.io.into_inner(), &parts.read_buf).await
+            let parts = upgraded
+                .downcast::<TokioIo<Tapped<Socket>>>()
+                .map_err(|_| io::Error::other("not the client's socket"))?;
+            tunnel.carry(parts.io.into_inner().stream, &parts.read_buf).await
         });
         let mut response = Response::new(Body::default());
         response.extensions_mut().insert(ReasonPhrase::from_static(b"Connection Established"));
@@ -114,8 +114,8 @@ impl Session {
         secure: bool,
         request: Request<Incoming>,
     ) -> Result<Response<Body>, Failure> {
-        let admitted = self.gate.admit(destination, &self.client).await?;
-        self.forwarder.send(&admitted, secure, request.map(into_body), &self.sequel).await
+        let admitted = self.channel.gate.admit(destination, &self.channel.client).await?;
+        Box::pin(self.channel.answer(&admitted, secure, request)).await
     }
 }
 
@@ -139,6 +139,11 @@ pub fn refusal(failure: &Failure, is_connect: bool) -> Response<Body> {
     let (error, body, reason) = match failure {
         Failure::Name(reason) => ("blocked-by-allowlist", "Connection blocked by network allowlist".to_owned(), reason),
         Failure::Address(reason) => ("blocked-by-sandbox-runtime", format!("Connection blocked: {reason}"), reason),
+        Failure::TooManyTunnels => {
+            let mut response = text(StatusCode::SERVICE_UNAVAILABLE, "Too many terminated tunnels at once");
+            response.headers_mut().insert("x-proxy-error", HeaderValue::from_static("too-many-tunnels"));
+            return response;
+        }
         Failure::Unreachable(error) => return text(StatusCode::BAD_GATEWAY, format!("Cannot reach the host: {error}")),
     };
     let mut response = text(StatusCode::FORBIDDEN, body);

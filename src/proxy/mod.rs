@@ -5,10 +5,11 @@ pub mod dns;
 mod forward;
 mod gate;
 mod http;
+pub mod inspect;
 mod relay;
 mod socks;
 mod stream;
-mod trust;
+pub(crate) mod trust;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -64,10 +65,13 @@ pub fn adopt(gate: &Arc<Gate>, client: TcpStream, door: Door) -> bool {
 
 async fn serve(gate: Arc<Gate>, client: TcpStream, door: Door) {
     let client = Socket::new(client);
-    let config = &gate.overseer.policy().config.network;
+    let policy = gate.overseer.policy();
+    let config = &policy.config.network;
     let served = match (door, config.http_proxy_port, config.socks_proxy_port) {
         (Door::Direct(address), ..) => serve_direct(&gate, client, address).await,
-        (Door::Http, Some(port), _) | (Door::Socks, _, Some(port)) => hand_over(&gate, client, port.get()).await,
+        (Door::Http, Some(port), _) | (Door::Socks, _, Some(port)) if !policy.network.inspects => {
+            hand_over(&gate, client, port.get()).await
+        }
         _ => {
             let password = (door == Door::Guarded).then(|| gate.password.clone());
             match timeout(REQUEST_TIMEOUT, client.peek_first()).await {
@@ -90,7 +94,7 @@ async fn serve_direct(gate: &Arc<Gate>, client: Socket, address: Option<SocketAd
     }
 }
 
-/// The caller's own proxy does the filtering.
+/// The caller's own proxy does the filtering. Under a policy that inspects, it is the next hop instead.
 async fn hand_over(gate: &Gate, client: Socket, port: u16) -> std::io::Result<()> {
     if gate.overseer.is_offline() {
         return client.reset();

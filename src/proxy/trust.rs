@@ -3,10 +3,13 @@
 use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
+use tokio::io::BufReader;
+use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
 use super::stream::Stream;
@@ -21,6 +24,10 @@ const SYSTEM_BUNDLES: [&str; 5] = [
     "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
     "/etc/ssl/cert.pem",
 ];
+
+/// How much TLS reads or writes in one system call.
+pub const TLS_BUFFER: usize = 256 << 10;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Reads the roots when they are first needed.
 #[derive(Debug, Default)]
@@ -38,7 +45,11 @@ impl Trust {
         let mut config = self.0.get_or_init(|| client_config(&root_files(policy))).clone().map_err(io::Error::other)?;
         config.alpn_protocols = protocols.iter().map(|protocol| protocol.to_vec()).collect();
         let name = ServerName::try_from(host.bare()).map_err(io::Error::other)?;
-        let secured = TlsConnector::from(Arc::new(config)).connect(name, stream).await?;
+        // rustls asks for 4 KiB at a time.
+        let stream = BufReader::with_capacity(TLS_BUFFER, stream);
+        let mut secured =
+            timeout(HANDSHAKE_TIMEOUT, TlsConnector::from(Arc::new(config)).connect(name, stream)).await??;
+        secured.get_mut().1.set_buffer_limit(Some(TLS_BUFFER));
         let chosen = secured.get_ref().1.alpn_protocol().map(<[u8]>::to_vec);
         Ok((Stream::Other(Box::new(secured)), chosen))
     }

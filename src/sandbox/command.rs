@@ -14,6 +14,7 @@ use super::ticket::RunOptions;
 use crate::outcome::{Ending, Status};
 use crate::policy::Policy;
 use crate::policy::host::Destination;
+use crate::proxy::inspect::secrets::Secrets;
 use crate::proxy::{Answer, Gate, Overseer, Pending, Refused};
 use crate::wire::Order;
 use crate::{Locked, Result, backend};
@@ -34,6 +35,7 @@ pub struct Command {
     pub options: RunOptions,
     pub gate: OnceLock<Weak<Gate>>,
     pub pid: u32,
+    pub secrets: OnceLock<Secrets>,
     started: Instant,
     orders: mpsc::UnboundedSender<Order>,
     /// The sandbox's policy when last looked at, and this command's policy over it.
@@ -68,6 +70,7 @@ impl Command {
             run,
             options,
             gate: OnceLock::new(),
+            secrets: OnceLock::new(),
             pid,
             started: Instant::now(),
             orders,

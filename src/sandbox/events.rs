@@ -66,6 +66,9 @@ pub struct Violation {
     pub command_id: String,
     pub kind: Kind,
     pub target: String,
+    /// Of a request.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub method: Option<String>,
     pub reason: String,
     /// The narrowest layer that would allow it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -108,6 +111,7 @@ impl Violation {
             command_id: String::new(),
             kind,
             target,
+            method: None,
             reason: clean_reason(reason),
             grant,
             blocked: true,
@@ -129,7 +133,8 @@ impl Violation {
             Kind::Request => "http-request",
         };
         let verdict = if self.blocked { "deny" } else { "report" };
-        clean(&format!("{verdict} {operation} {} ({})", self.target, self.reason))
+        let method = self.method.as_ref().map(|method| format!("{method} ")).unwrap_or_default();
+        clean(&format!("{verdict} {operation} {method}{} ({})", self.target, self.reason))
     }
 }
 

@@ -90,6 +90,7 @@ impl Manager {
     pub fn update(&mut self, config: Value, origin: Origin) -> Result<Vec<String>> {
         let (policy, mut warnings) = read_policy(config, origin)?;
         let Some(sandbox) = &self.sandbox else { return self.open(policy, Options::default()).map(|_| warnings) };
+        sandbox.inspection.trust.prepare(&policy)?;
         let was_open = sandbox.policy().network.mode == NetworkMode::Open;
         if was_open && policy.network.mode != NetworkMode::Open && !sandbox.commands.borrow().running.is_empty() {
             warnings.push("commands that started with the host's network keep it until they end".to_owned());
@@ -178,6 +179,11 @@ impl Manager {
             });
         }
         Ok(self.host_proxy.as_ref().map(|proxy| (proxy.port, proxy.gate.password.clone())))
+    }
+
+    /// The CA in use, as srt's getter gives it.
+    pub fn authority(&self) -> Result<Value> {
+        self.sandbox.as_ref().map_or(Ok(Value::Null), |sandbox| sandbox.inspection.trust.export(&sandbox.policy()))
     }
 
     /// The read lists as srt's getter gives them: plain entries as they were written, and patterns expanded.

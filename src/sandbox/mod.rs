@@ -6,13 +6,16 @@ pub mod events;
 mod expose;
 mod file_tools;
 pub mod hub;
+mod inspection;
 pub mod mailbox;
 pub mod manager;
+mod masking;
 pub mod own_files;
 mod scratch;
 mod session;
 mod shell_path;
 pub mod ticket;
+mod trust_files;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
@@ -28,6 +31,7 @@ use self::command::Command;
 use self::events::Event;
 pub use self::file_tools::{Question, Verdict};
 use self::hub::Hub;
+use self::inspection::Inspection;
 use self::mailbox::Call;
 use self::scratch::Scratch;
 pub use self::shell_path::find_shell;
@@ -42,6 +46,7 @@ use crate::policy::host::{Destination, HostList};
 use crate::policy::parse::{self, Strictness};
 use crate::policy::{Defaults, Origin, Policy, layers};
 use crate::proxy::dns::StandIns;
+use crate::proxy::inspect::secrets::Secrets;
 use crate::wire::Order;
 use crate::{Error, Locked, Result};
 
@@ -69,6 +74,7 @@ pub struct Sandbox {
     /// Set by `SandboxManager.reset`: commands go on, with no network.
     offline: AtomicBool,
     scratch: Scratch,
+    inspection: Inspection,
     scanner: Scanner,
     worktree: Option<Worktree>,
     audit: Option<AuditLog>,
@@ -117,13 +123,15 @@ impl Sandbox {
         command_lists: Arc<Mutex<HashMap<String, HostList>>>,
     ) -> Result<Arc<Self>> {
         let config = &policy.config;
+        let scratch = hub.scratch_space.create(&policy)?;
         let sandbox = Arc::new(Self {
             id: hub.next_id(),
             hub: hub.clone(),
             options,
             commands: watch::Sender::default(),
             offline: AtomicBool::new(false),
-            scratch: hub.scratch_space.create(&policy)?,
+            inspection: Inspection::new(scratch.folder(), &policy)?,
+            scratch,
             scanner: Scanner::default(),
             worktree: config.git.worktree.then(|| Worktree::find(&policy.cwd)).flatten(),
             audit: config.audit_log.as_deref().map(|path| AuditLog::open(policy.anchor(path))).transpose()?,
@@ -146,6 +154,7 @@ impl Sandbox {
     pub fn enforcement(&self, policy: &Policy) -> Result<Enforcement> {
         let plan = self.plan(policy, &Overrides::default())?;
         let mut enforcement = backend::assess(&plan, &self.hub.features()?, self.options.shares_network)?;
+        enforcement.warnings.extend(inspection::unshown_files(&plan, enforcement.backend));
         enforcement.warnings.extend(plan.files.warnings);
         Ok(enforcement)
     }
@@ -291,10 +300,15 @@ impl Sandbox {
         let policy = current.layered([&layer])?;
         parse::check_whole(&policy.config)?;
         make_missing_folders(&policy)?;
+        self.inspection.trust.prepare(&policy)?;
         Ok(layer)
     }
 
     fn plan(&self, policy: &Policy, overrides: &Overrides) -> Result<Plan> {
+        self.plan_with_secrets(policy, overrides.clone()).map(|(plan, _)| plan)
+    }
+
+    fn plan_with_secrets(&self, policy: &Policy, mut overrides: Overrides) -> Result<(Plan, Secrets)> {
         let (temp, private_home) = self.scratch.folders_for(policy)?;
         let own_files = self
             .hub
@@ -303,7 +317,7 @@ impl Sandbox {
             .chain(&self.options.settings_files)
             .chain(self.audit.as_ref().map(AuditLog::given_path));
         let sandbox_wide = self.policy();
-        let surroundings = Surroundings {
+        let mut surroundings = Surroundings {
             scratch_root: self.scratch.root().to_owned(),
             temp,
             move_lock: Some(self.scratch.move_lock()),
@@ -316,8 +330,10 @@ impl Sandbox {
             worktree: self.worktree.clone(),
             ..Surroundings::default()
         };
-        let plan = Plan::new(policy, &surroundings, overrides, &self.scanner);
-        plan.files.ensure_complete().map(|()| plan)
+        let masked = self.inspection.provide(policy, &mut surroundings, &mut overrides)?;
+        let mut plan = Plan::new(policy, &surroundings, &overrides, &self.scanner);
+        plan.files.warnings.extend(masked.warnings);
+        plan.files.ensure_complete().map(|()| (plan, masked.secrets))
     }
 
     /// Writes to the audit log, and tells the owner if it cares.

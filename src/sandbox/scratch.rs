@@ -75,6 +75,10 @@ impl Scratch {
         &self.root
     }
 
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
     pub fn move_lock(&self) -> PathBuf {
         self.folder.join(MOVE_LOCK)
     }

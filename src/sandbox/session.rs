@@ -146,7 +146,8 @@ fn prepare(
     let sandbox = &command.sandbox;
     sandbox.ensure_open()?;
     let policy = command.policy_over(&snapshot.unwrap_or_else(|| sandbox.policy()))?;
-    let mut plan = sandbox.plan(&policy, &command.options.overrides)?;
+    let (mut plan, secrets) = sandbox.plan_with_secrets(&policy, command.options.overrides.clone())?;
+    command.secrets.get_or_init(|| secrets);
     if command.is_offline() {
         plan.network = Network::Gated { host_ports: [].into(), named_ports: [].into() };
     }
@@ -158,6 +159,7 @@ fn prepare(
         sandbox.shared_network()?
     };
 
+    plan.files.warnings.extend(super::inspection::unshown_files(&plan, backend));
     plan.files.warnings.drain(..).for_each(|warning| command.warn(warning));
     let cwd = plan.cwd.as_ref().map_or(launched_in, |cwd| cwd.display().to_string());
     command.emit(&Event::Start { command_id: command.id.clone(), command: command.text.clone(), cwd, backend });

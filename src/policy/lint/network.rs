@@ -6,12 +6,10 @@ use super::hosts::{EXPECTED_HOST, is_allow_entry, is_deny_entry, is_domain, is_r
 use super::{EMPTY_PATH, Findings};
 use crate::policy::address::parse_range;
 use crate::policy::config::{NetworkConfig, Stance};
+use crate::policy::inspection::is_callback;
 use crate::policy::inspection::{DetailedRequestRule, RequestRule, TlsTerminateConfig};
 use crate::policy::parent_proxy::ParentProxy;
 use crate::policy::parse::KeyPath;
-
-/// What JavaScript sends in place of a function.
-const FUNCTION: &str = "[callback]";
 
 pub fn unusable(network: &NetworkConfig, found: &mut Findings) {
     let is_range = |text: &String| parse_range(text).is_some();
@@ -43,7 +41,7 @@ pub fn suspect(network: &NetworkConfig, found: &mut Findings) {
         found.expect(!mitm.domains.is_empty(), "network.mitmProxy.domains", "expected at least one host");
         found.each(&mitm.domains, "network.mitmProxy.domains", |text| is_domain(text), EXPECTED_HOST);
     }
-    let is_function = network.filter_request.as_ref().is_none_or(|given| given == FUNCTION);
+    let is_function = network.filter_request.as_ref().is_none_or(is_callback);
     found.expect(is_function, "network.filterRequest", "expected a function");
     let is_object = network.rule_callbacks.as_ref().is_none_or(Value::is_object);
     found.expect(is_object, "network.ruleCallbacks", "expected an object of functions");

@@ -10,7 +10,7 @@ use crate::policy::network::{Listing, NetworkRules};
 const OWN: &str = "198.51.100.7";
 
 fn rules(network: Value) -> NetworkRules {
-    NetworkRules::new(&serde_json::from_value(network).unwrap())
+    NetworkRules::new(&serde_json::from_value(serde_json::json!({ "network": network })).unwrap()).unwrap()
 }
 
 fn verdict(rules: &NetworkRules, name: &str, address: &str) -> Result<(), &'static str> {

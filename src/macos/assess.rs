@@ -29,11 +29,8 @@ pub fn enforcement(features: &Features) -> Enforcement {
 }
 
 pub fn cures(features: &Features, _executable: &Path) -> Vec<String> {
-    features
-        .seatbelt
-        .iter()
-        .next()
-        .map_or(vec![format!("Seatbelt failed its trial. To mend it, {SEATBELT_CURE}.")], |()| Vec::new())
+    let cure = features.seatbelt.is_err().then(|| format!("Seatbelt failed its trial. To mend it, {SEATBELT_CURE}."));
+    cure.into_iter().collect()
 }
 
 pub fn assess(plan: &Plan, features: &Features, shares_network: bool) -> Result<Enforcement> {

@@ -13,10 +13,10 @@ use crate::policy::glob::Token;
 use crate::policy::paths::{PathRule, PathSet};
 
 /// A hidden program may not be run either, since it could then be read from memory.
-pub const READ: &str = "file-read* process-exec";
+pub const READ: &str = "file-read* file-clone process-exec";
 /// A hard link would give a file a second name, under other rules.
 const WRITE: &str = "file-write* file-link";
-const READ_AND_WRITE: &str = "file-read* process-exec file-write* file-link";
+const READ_AND_WRITE: &str = "file-read* file-clone process-exec file-write* file-link";
 /// About as much as is joined into one expression.
 const MAX_JOINED: usize = 600;
 
@@ -58,6 +58,7 @@ pub fn lower(profile: &mut Profile, plan: &FilePlan, exists: Exists<'_>) {
     let read_only = places(&rules.deny_write).chain(places(&rules.protected));
     let read_only: Vec<Place> = read_only.filter(|place| plan.may_be_written(&place.base)).collect();
     lowering.add(Deny, WRITE, &read_only);
+    lowering.close_git_stores();
     lowering.pin(plan);
 }
 
@@ -119,6 +120,15 @@ impl Lowering<'_> {
         self.profile.rule(Deny, READ_AND_WRITE, filters);
     }
 
+    /// Only the repositories that are in a store already can be written.
+    fn close_git_stores(&mut self) {
+        let filters = self.rules.git_stores.iter().map(|store| {
+            let known = self.rules.git_stored.anchored_beneath(store.base()).filter(|it| it.base() != store.base());
+            Filter::subpath(store.base()).unless(known.map(|repository| Filter::subpath(repository.base())))
+        });
+        self.profile.rule(Deny, WRITE, filters);
+    }
+
     /// Rules go by path, so no folder above a denied one may be moved away, or have another moved into its place.
     fn pin(&mut self, plan: &FilePlan) {
         let rules = self.rules;
@@ -130,11 +140,7 @@ impl Lowering<'_> {
             denied.filter_map(Path::parent).chain(searched).flat_map(Path::ancestors).collect();
         let movable = folders.into_iter().filter(|folder| rules.allow_write.covers(folder));
 
-        let mut filters = self.named(movable.map(Path::to_owned), Filter::literal, "$");
-        // These are all of the form `modules/*/config`.
-        let repositories: BTreeSet<&Path> = rules.protected.patterns().map(PathRule::base).collect();
-        let existing = repositories.into_iter().filter(|folder| (self.exists)(folder));
-        filters.extend(existing.map(|folder| Filter::regex(&format!("{}[^/]+$", regex::inside(folder)))));
+        let filters = self.named(movable.map(Path::to_owned), Filter::literal, "$");
         self.profile.rule(Deny, "file-write-create file-write-unlink", filters);
     }
 

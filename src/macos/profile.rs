@@ -139,7 +139,11 @@ fn system(profile: &mut Profile, options: &MacOptions) {
     // `default` does not cover this, and it would give away the variables of the user's other processes.
     profile.always(Deny, "process-info*");
     profile.always(Allow, "process-fork ipc-posix-sem ipc-posix-shm iokit-get-properties user-preference-read");
-    profile.rule(Allow, "process-info* signal mach-priv-task-port", [Filter::fixed("(target same-sandbox)")]);
+    profile.rule(
+        Allow,
+        "process-info* signal mach-priv-task-port",
+        ["(target self)", "(target same-sandbox)"].map(Filter::fixed),
+    );
     profile.rule(Allow, "sysctl-read", SYSCTLS.map(|name| by_name(name, "sysctl-name", "sysctl-name-prefix")));
     // V8 and Java ask these two questions in the form of a write.
     profile.rule(
@@ -181,7 +185,8 @@ fn network(profile: &mut Profile, plan: &Plan, proxy_ports: &[u16]) {
         Network::Host => vec!["*:*".to_owned()],
         Network::Gated { .. } if plan.macos.allow_local_binding => vec!["localhost:*".to_owned()],
         Network::Gated { host_ports, .. } => {
-            let ports = proxy_ports.iter().chain(host_ports).chain(&plan.macos.local_ports);
+            let listed = host_ports.difference(&plan.macos.denied_host_ports);
+            let ports = proxy_ports.iter().chain(listed).chain(&plan.macos.local_ports);
             ports.map(|port| format!("localhost:{port}")).collect()
         }
     };

@@ -56,6 +56,11 @@ impl Filter {
         Some(Self(format!("(require-all {} {})", Self::any(these)?, Self::any(those)?)))
     }
 
+    pub fn unless(self, exceptions: impl Iterator<Item = Self>) -> Self {
+        let exceptions: String = exceptions.map(|exception| format!(" (require-not {exception})")).collect();
+        if exceptions.is_empty() { self } else { Self(format!("(require-all {self}{exceptions})")) }
+    }
+
     fn any(mut filters: Vec<Self>) -> Option<Self> {
         if filters.len() < 2 {
             return filters.pop();

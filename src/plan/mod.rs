@@ -71,6 +71,8 @@ pub struct MacOptions {
     pub allow_by_default: bool,
     pub allow_local_binding: bool,
     pub local_ports: Vec<u16>,
+    /// No gate stands before the host's loopback, so the profile has to leave these out.
+    pub denied_host_ports: BTreeSet<u16>,
     pub mach_services: Vec<String>,
     pub allow_pty: bool,
     pub allow_apple_events: bool,
@@ -143,6 +145,7 @@ impl Plan {
                 allow_by_default: config.default == Some(Stance::Allow),
                 allow_local_binding: config.network.allow_local_binding,
                 local_ports: config.network.allow_local_ports.iter().map(|port| port.get()).collect(),
+                denied_host_ports: policy.network.denied_host_ports(),
                 mach_services: config.network.allow_mach_lookup.clone(),
                 allow_pty: config.allow_pty,
                 allow_apple_events: config.allow_apple_events,

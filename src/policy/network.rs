@@ -130,6 +130,17 @@ impl NetworkRules {
         self.allow_patterns().filter(|(hosts, _)| is_local(hosts)).filter_map(|(_, port)| *port).collect()
     }
 
+    /// Those of [`Self::host_ports`] that the deny list takes back, at either loopback address.
+    pub fn denied_host_ports(&self) -> BTreeSet<u16> {
+        let addresses = [IpAddr::from(Ipv4Addr::LOCALHOST), std::net::Ipv6Addr::LOCALHOST.into()];
+        let is_denied =
+            |address, port| matches!(self.listing(&SocketAddr::new(address, port).into()), Listing::Denied(_));
+        self.host_ports()
+            .into_iter()
+            .filter(|&port| addresses.iter().any(|&address| is_denied(address, port)))
+            .collect()
+    }
+
     /// Every port that an allow entry names.
     pub fn named_ports(&self) -> BTreeSet<u16> {
         self.allow_patterns().filter_map(|(_, port)| *port).collect()

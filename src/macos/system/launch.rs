@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, TcpListener};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -29,12 +29,20 @@ use crate::streams::{Streams, Terminal};
 use crate::wire::{Door, Launch, Link, Report};
 use crate::{Result, sys};
 
+/// Gives descriptors to the host, and keeps them open: macOS may close one in transit that its sender has let go of.
+struct Lender<'a> {
+    host: &'a Link,
+    lent: Vec<OwnedFd>,
+}
+
 pub fn run(host: &Link, job: Job) -> Result<Ending> {
     let Job { launch: Launch { plan, password, .. }, argv, inherited, ends_with_parent, .. } = job;
     let mut streams = Streams { extra: inherited };
     let terminal = Terminal::find();
     let mut tree = Tree::of_launcher(process::getpid().as_raw_pid()).step("identify the launcher")?;
-    let to_keeper = start_keeper(host, &mut tree, &mut streams).step("start the process that watches the launcher")?;
+    let mut lender = Lender { host, lent: Vec::new() };
+    let to_keeper =
+        start_keeper(&mut lender, &mut tree, &mut streams).step("start the process that watches the launcher")?;
     // From here a signal waits its turn, rather than ending the launcher half-way.
     let signals = Signals::hold(terminal.is_some())?;
     let events = Events::watch(host, &signals, ends_with_parent)?;
@@ -43,7 +51,7 @@ pub fn run(host: &Link, job: Job) -> Result<Ending> {
     let executable = true_spelling(executable);
     let is_gated = plan.network != Network::Host;
     let proxy = is_gated
-        .then(|| open_doors(host, &plan.macos, password, &executable))
+        .then(|| open_doors(&mut lender, &plan.macos, password, &executable))
         .transpose()
         .step("listen on loopback")?;
     let profile = profile_for(&plan, &tree, &executable, proxy.as_ref())?;
@@ -79,12 +87,12 @@ pub fn run(host: &Link, job: Job) -> Result<Ending> {
 }
 
 /// Forks a process that ends the tree if the launcher is killed. It is told the command's session, and 0 at the end.
-fn start_keeper(host: &Link, tree: &mut Tree, streams: &mut Streams) -> io::Result<Link> {
+fn start_keeper(lender: &mut Lender<'_>, tree: &mut Tree, streams: &mut Streams) -> io::Result<Link> {
     let (to_keeper, launcher) = Link::pair()?;
     let (gone, alive) = io::pipe()?;
     if sys::fork()?.is_some() {
         drop(alive);
-        return host.send(&Report::Tree, &[gone.as_fd()]).map(|()| to_keeper);
+        return lender.lend(&Report::Tree, gone.into()).map(|()| to_keeper);
     }
     drop(to_keeper);
     let _ = (process::setsid(), SigSet::all().thread_block());
@@ -100,27 +108,32 @@ fn start_keeper(host: &Link, tree: &mut Tree, streams: &mut Streams) -> io::Resu
 }
 
 /// Every process on the machine can reach these ports, so the gate asks for a password. The user's own proxy does not.
-fn open_doors(host: &Link, options: &MacOptions, password: String, executable: &Path) -> io::Result<ProxyAddress> {
+fn open_doors(
+    lender: &mut Lender<'_>,
+    options: &MacOptions,
+    password: String,
+    executable: &Path,
+) -> io::Result<ProxyAddress> {
     let door = |is_own, handed_over| if is_own { handed_over } else { Door::Guarded };
     let (http, socks) = (door(options.has_own_http_proxy, Door::Http), door(options.has_own_socks_proxy, Door::Socks));
-    let http_port = open_door(host, http)?;
+    let http_port = open_door(lender, http)?;
     Ok(ProxyAddress {
         http_port,
-        socks_port: if socks == http { http_port } else { open_door(host, socks)? },
+        socks_port: if socks == http { http_port } else { open_door(lender, socks)? },
         password: [http, socks].contains(&Door::Guarded).then_some(password),
         connector: Some(executable.display().to_string()),
     })
 }
 
 /// To Seatbelt and to programs `localhost` is both addresses, so nobody else may have the port on either.
-fn open_door(host: &Link, door: Door) -> io::Result<u16> {
+fn open_door(lender: &mut Lender<'_>, door: Door) -> io::Result<u16> {
     for _ in 0..16 {
         let first = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         let port = first.local_addr()?.port();
         let second = TcpListener::bind((Ipv6Addr::LOCALHOST, port));
         if !second.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse) {
             let mut listeners = [first].into_iter().chain(second);
-            return listeners.try_for_each(|it| host.send(&Report::Listener(door), &[it.as_fd()])).map(|()| port);
+            return listeners.try_for_each(|it| lender.lend(&Report::Listener(door), it.into())).map(|()| port);
         }
     }
     Err(io::ErrorKind::AddrInUse.into())
@@ -157,4 +170,10 @@ fn enter_sandbox(
     let mut command = Command::new(SANDBOX_EXEC);
     command.args(["-p", profile]).arg(executable).arg("--inside").arg(launcher.as_fd().as_raw_fd().to_string());
     Err(command.env_clear().exec()).step(format_args!("run {SANDBOX_EXEC}"))
+}
+
+impl Lender<'_> {
+    fn lend(&mut self, report: &Report, descriptor: OwnedFd) -> io::Result<()> {
+        self.host.send(report, &[descriptor.as_fd()]).map(|()| self.lent.push(descriptor))
+    }
 }

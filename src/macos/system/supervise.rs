@@ -155,14 +155,13 @@ impl Supervisor<'_> {
         found
     }
 
-    /// Signals the job that has the command's terminal, unless that is the command itself.
+    /// Signals the processes that have the command's terminal, apart from the command itself.
     fn interrupt(&self, signal: i32) {
-        let status = sys::process_status(self.command.as_raw_pid()).ok().filter(|_| self.status.is_none());
-        if let Some(status) = status.filter(|status| status.e_tpgid > 1 && status.e_tpgid != status.pbi_pgid) {
-            let job = Pid::from_raw(status.e_tpgid.cast_signed());
-            let in_job = |pid: &i32| rustix::process::getpgid(Pid::from_raw(*pid)).ok() == job;
-            self.tree.members().into_iter().filter(in_job).for_each(|pid| drop(sys::kill(pid, signal)));
-        }
+        let command = self.command.as_raw_pid();
+        let Some(status) = sys::process_status(command).ok().filter(|_| self.status.is_none()) else { return };
+        let is_in_foreground = |pid| sys::process_status(pid).is_ok_and(|it| it.pbi_pgid == status.e_tpgid);
+        let job = self.tree.members().into_iter().filter(|&pid| pid != command && is_in_foreground(pid));
+        job.for_each(|pid| drop(sys::kill(pid, signal)));
     }
 
     fn pass_on(&self, signal: i32) {

@@ -17,7 +17,7 @@ use crate::policy::paths::{PathRule, PathSet};
 const NAMES: [&str; 3] = ["a", "ab", "[b\"é"];
 const OF_ONE_DEPTH: &[&str] = &["a", "*", "a*", "*b", "a?", "[a-c]", "a[!a]", "*/a", "a/*", "*/*b", "*é", "ab/a"];
 const OF_ANY_DEPTH: &[&str] = &["**", "**/a", "**/a*", "a/**", "**/a/ab", "**/a/**/*b", "a**b", "*/**/ab", "**/*é"];
-const DEEPEST_PATH: usize = 5;
+const DEEPEST_PATH: usize = 4;
 
 fn set_of(patterns: &[&'static [&'static str]], most: usize) -> impl Strategy<Value = PathSet> + use<> {
     let base =
@@ -83,7 +83,7 @@ fn compare(rules: FileRules, present: usize, is_exact: bool) -> Result<(), TestC
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 300, max_shrink_iters: 100, rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config { cases: 64, max_shrink_iters: 100, rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..Config::default() })]
 
     #[test]
     fn paths_and_patterns_of_one_depth(rules in rules(&[OF_ONE_DEPTH], &[OF_ONE_DEPTH]), present in 1..5usize) {

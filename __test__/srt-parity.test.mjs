@@ -119,7 +119,7 @@ test('a mistyped key that could only widen gets a warning, and the command is st
       },
       filesystem: { allowWrite: [undefined, 'open'], allowGitConfig: 'yes' },
       ripgrep: {},
-      mandatoryDenySearchDepth: Number.POSITIVE_INFINITY,
+      mandatoryDenySearchDepth: 1000,
     }),
   )
   await succeeds(run(await SandboxManager.wrapWithSandbox('touch open/made')))

@@ -105,7 +105,7 @@ const wellFormed = (text) => Buffer.from(text).toString()
 /**
  * JSON for the addon. A function or a `when` becomes a marker, by which `callbacks` finds it again.
  * @param {unknown} value
- * @param {import('./callbacks.js').Callbacks} [callbacks]
+ * @param {InstanceType<typeof import('./callbacks.js').Callbacks>} [callbacks]
  */
 function encode(value, callbacks) {
   /** @type {(key: string, item: unknown) => unknown} */

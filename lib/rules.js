@@ -115,7 +115,7 @@ async function answerRule(ruleCallbacks, { ask, holds }, place, getRequest) {
 
 /**
  * @template T
- * @param {(callbacks: Callbacks) => T} work
+ * @param {(callbacks: InstanceType<typeof Callbacks>) => T} work
  */
 function withMarkers(work) {
   const callbacks = new Callbacks()
@@ -128,7 +128,7 @@ function withMarkers(work) {
 
 /**
  * @param {import('../index.js').HostRules} rules
- * @param {Callbacks} callbacks
+ * @param {InstanceType<typeof Callbacks>} callbacks
  */
 function encodeRules(rules, callbacks) {
   return JSON.stringify(rules, (key, item) => {

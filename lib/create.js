@@ -35,7 +35,16 @@ function frozen(value) {
   return Object.freeze(value)
 }
 
+/**
+ * macOS cannot hold `maxDiskMB`, and would refuse a preset that had it.
+ * @param {Record<string, { limits: { maxDiskMB?: number } }>} all
+ */
+function forThisPlatform(all) {
+  if (process.platform === 'darwin') for (const preset of Object.values(all)) delete preset.limits.maxDiskMB
+  return all
+}
+
 /** @type {typeof import('../index.js').presets} */
-const presets = frozen(require('./presets.json'))
+const presets = frozen(forThisPlatform(require('./presets.json')))
 
 module.exports = { createSandbox, presets, probe }

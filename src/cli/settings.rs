@@ -55,7 +55,13 @@ pub fn checked(bytes: &[u8], source: &str) -> Result<Value> {
 fn preset(name: &str) -> Result<Value> {
     let preset =
         serde_json::from_str::<Value>(PRESETS).ok().and_then(|mut presets| presets.get_mut(name).map(Value::take));
-    preset.ok_or_else(|| Error::Policy(format!("--preset: expected default or strict, not {name:?}")))
+    let mut preset =
+        preset.ok_or_else(|| Error::Policy(format!("--preset: expected default or strict, not {name:?}")))?;
+    if cfg!(target_os = "macos") {
+        // It cannot be held there, and the preset would be refused.
+        preset["limits"]["maxDiskMB"] = Value::Null;
+    }
+    Ok(preset)
 }
 
 fn read(file: &Path) -> Result<Vec<u8>> {

@@ -74,14 +74,19 @@ impl Accounts {
     }
 
     pub fn ran_out_of_memory(&self) -> bool {
-        self.memory_events.as_ref().is_some_and(|events| counter(events, "oom") > Some(0) && counter(events, "oom_kill") > Some(0))
+        self.memory_events
+            .as_ref()
+            .is_some_and(|events| counter(events, "oom") > Some(0) && counter(events, "oom_kill") > Some(0))
     }
 }
 
 fn counter(file: &File, name: &str) -> Option<u64> {
     let mut text = [0; 1024];
     let length = file.read_at(&mut text, 0).ok()?;
-    str::from_utf8(&text[..length]).ok()?.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
+    str::from_utf8(&text[..length])
+        .ok()?
+        .lines()
+        .find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
 }
 
 /// A cgroup with processes in it cannot pass the memory controller down. So the command's goes beside the host's,
@@ -89,8 +94,13 @@ fn counter(file: &File, name: &str) -> Option<u64> {
 fn delegated_parent() -> Option<PathBuf> {
     let memberships = fs::read_to_string("/proc/self/cgroup").ok()?;
     let own = memberships.lines().find_map(|line| line.strip_prefix("0::/"))?;
-    let own = MOUNT_POINTS.into_iter().map(|top| Path::new(top).join(own)).find(|own| own.join("cgroup.controllers").exists())?;
-    let is_set = |name: &str| fs::read_to_string(own.join(name)).is_ok_and(|value| !value.is_empty() && !value.starts_with("max"));
+    let own = MOUNT_POINTS
+        .into_iter()
+        .map(|top| Path::new(top).join(own))
+        .find(|own| own.join("cgroup.controllers").exists())?;
+    let is_set = |name: &str| {
+        fs::read_to_string(own.join(name)).is_ok_and(|value| !value.is_empty() && !value.starts_with("max"))
+    };
     let is_limited = ["memory.max", "memory.high", "cpu.max", "io.max", "pids.max"].into_iter().any(is_set);
     let beside = own.parent().filter(|_| !is_limited && own.join("memory.max").exists());
     beside.into_iter().chain([own.as_path()]).find(|folder| is_delegated(folder)).map(Path::to_owned)

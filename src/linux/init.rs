@@ -13,6 +13,7 @@ use rustix::process::{self, Pid, Resource, Rlimit, WaitOptions};
 use serde::{Deserialize, Serialize};
 
 use super::broker::{self, Links};
+use super::cgroup::Accounts;
 use super::landlock::Wall;
 use super::limits::Meter;
 use super::mounts::Root;
@@ -37,6 +38,7 @@ pub struct Setup {
     pub variables: Variables,
     pub cwd: PathBuf,
     pub host_streams: Vec<HostStream>,
+    pub accounts: Option<Accounts>,
     pub signals: Signals,
     /// Whether the tree stays in the launcher's process group, because it was given the launcher's terminal.
     pub shares_group: bool,
@@ -125,7 +127,8 @@ fn start(setup: Setup, root: Option<Root>, mut streams: Streams, broker: Option<
     let (confined, mut listener): (Result<(), String>, _) = start.receive().step("hear from the command")?;
     confined.map_err(Error::Unsupported)?;
     let group = if setup.shares_group || !strategy.has_own_pids { command } else { process::getpid() };
-    let (meter, tree) = (Meter::new(plan, strategy), Tree::beneath_init(strategy.has_own_pids));
+    let (meter, tree) =
+        (Meter::new(&setup.plan, &setup.strategy, setup.accounts), Tree::beneath_init(setup.strategy.has_own_pids));
     if let Some((broker, listener)) = broker.zip(listener.pop()) {
         broker.spawn(setup.plan, listener).step("start the broker")?;
     }
@@ -152,6 +155,7 @@ fn become_command(setup: &Setup, wall: &Wall, to_init: &Link) -> ! {
 
 fn confine_command(setup: &Setup, wall: &Wall, to_init: &Link) -> Result<()> {
     let Setup { plan, strategy, .. } = setup;
+    setup.accounts.iter().for_each(Accounts::join);
     if !setup.shares_group && !strategy.has_own_pids {
         // Outside a process namespace, nothing shields init from a signal to its own group.
         process::setpgid(None, None).step("start a process group")?;
@@ -218,6 +222,7 @@ impl Running {
             });
         }
         self.tree.end();
+        limit = limit.or(self.meter.enforced_by_kernel());
         if let Ok((Err::<(), String>(reason), _)) = self.start.receive() {
             let _ = launcher.send(&FromInit::Tell(Report::Failed(reason)), &[]);
         }

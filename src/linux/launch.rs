@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use rustix::process::{PidfdFlags, getpid, pidfd_open, set_child_subreaper};
 
+use super::cgroup::Cgroup;
 use super::init::{self, Setup};
 use super::mounts::Root;
 use super::strategy::Strategy;
@@ -40,6 +41,8 @@ pub fn run(host: &Link, job: Job) -> Result<Ending> {
     let host_streams = streams.on_host_mounts();
     strategy.fit_streams(&plan, &host_streams);
 
+    let (_cgroup, accounts) = plan.run_as.is_none().then(|| Cgroup::create(&plan.limits)).flatten().unzip();
+
     let proxy = enter_namespaces(host, &plan, &strategy, &shared, has_own_network_rules.then_some(password))?;
     drop(shared);
     // No command may read this process's ticket or variables, or use its socket.
@@ -61,8 +64,17 @@ pub fn run(host: &Link, job: Job) -> Result<Ending> {
     let Some(init) = sys::fork().step("start init")? else {
         drop((to_init, to_broker, parent));
         let variables = plan.environment.build(std::env::vars_os(), proxy.as_ref());
-        let setup =
-            Setup { plan, strategy, argv, variables, cwd, host_streams, signals, shares_group: terminal.is_some() };
+        let setup = Setup {
+            plan,
+            strategy,
+            argv,
+            variables,
+            cwd,
+            host_streams,
+            accounts,
+            signals,
+            shares_group: terminal.is_some(),
+        };
         init::run(setup, confinement.root.take(), streams, to_launcher, broker)
     };
     drop((to_launcher, broker));

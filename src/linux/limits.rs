@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 
+use super::cgroup::Accounts;
 use super::processes::{MEBIBYTE, Stat, Tree, field_of, read_small};
 use super::strategy::Strategy;
 use crate::outcome::{Limit, Usage};
@@ -25,6 +26,7 @@ const DESCRIPTOR_SCAN_EVERY: u64 = 8;
 const WARN_AT: f64 = 0.8;
 
 pub struct Meter {
+    accounts: Option<Accounts>,
     limits: Limits,
     started: Instant,
     next: Option<Instant>,
@@ -57,7 +59,7 @@ struct Tally {
 }
 
 impl Meter {
-    pub fn new(plan: &Plan, strategy: &Strategy) -> Self {
+    pub fn new(plan: &Plan, strategy: &Strategy, accounts: Option<Accounts>) -> Self {
         let limits = plan.limits;
         let is_watched = Limits { max_file_descriptors: None, ..limits } != Limits::default();
         let mut devices = BTreeSet::new();
@@ -65,6 +67,7 @@ impl Meter {
             plan.files.rules.allow_write.iter().map(|rule| rule.base()).filter(|_| limits.max_memory_mb.is_some());
         let in_memory = writable.filter(|path| path.metadata().is_ok_and(|status| devices.insert(status.dev())));
         Self {
+            accounts,
             limits,
             started: Instant::now(),
             next: is_watched.then(|| Instant::now() + INTERVAL / 4),
@@ -112,12 +115,16 @@ impl Meter {
         passed
     }
 
+    pub fn enforced_by_kernel(&self) -> Option<Limit> {
+        self.accounts.as_ref()?.ran_out_of_memory().then_some(Limit::Memory)
+    }
+
     /// Once the whole tree has been reaped.
     pub fn usage(&self) -> Usage {
         let (cpu_ms, _, largest) = reaped();
         Usage {
             wall_ms: self.started.elapsed().as_secs_f64() * 1000.0,
-            cpu_ms: cpu_ms.max(self.cpu.total),
+            cpu_ms: cpu_ms.max(self.cpu.total).max(self.accounts.as_ref().map_or(0.0, Accounts::cpu_ms)),
             peak_memory_mb: largest.max(self.peak_memory) as f64 / MEBIBYTE,
         }
     }
@@ -136,6 +143,7 @@ impl Meter {
         let (reaped_cpu_ms, reaped_bytes, _) = reaped();
         let cpu_ms =
             self.cpu.update(reaped_cpu_ms, members.iter().map(|stat| (stat, stat.own_cpu_ms, stat.reaped_cpu_ms)));
+        let cpu_ms = cpu_ms.max(self.accounts.as_ref().map_or(0.0, Accounts::cpu_ms));
         if limits.max_disk_mb.is_some() || !self.shared_memory_folders.is_empty() {
             self.count_writes(&members, reaped_bytes);
         }

@@ -3,6 +3,7 @@
 
 mod bpf;
 mod broker;
+mod cgroup;
 pub mod control;
 mod cures;
 mod features;

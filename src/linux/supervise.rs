@@ -78,8 +78,8 @@ impl Supervisor<'_> {
         drop(self.to_init);
         drop(self.to_broker);
         let reaped = rustix::io::retry_on_intr(|| waitpid(Some(self.init), WaitOptions::empty()));
-        let ended_in_order = reaped.ok().flatten().is_some_and(|(_, status)| status.exit_status() == Some(0));
-        if self.may_leave_orphans && !ended_in_order {
+        let init_status = reaped.ok().flatten().and_then(|(_, status)| status.exit_status());
+        if self.may_leave_orphans && init_status != Some(0) {
             Tree::beneath_self().end_confined();
         }
         if let Some(watch) = self.confinement.watch.take() {
@@ -88,7 +88,10 @@ impl Supervisor<'_> {
         if host_is_gone {
             self.confinement.clean_up();
         }
-        ended
+        match init_status {
+            Some(1..) => Err(Error::Unsupported("the sandbox's broker failed, so the command was ended".into())),
+            _ => ended,
+        }
     }
 
     fn follow(&mut self, host_is_gone: &mut bool) -> Result<Ending> {

@@ -72,6 +72,10 @@ impl Environment {
             ("SANDBOX_RUNTIME".to_owned(), Some("1".to_owned())),
             ("TMPDIR".to_owned(), chosen_temp.or_else(|| Some(surroundings.temp.display().to_string()))),
         ]);
+        if config.network.allow_unix_sockets.is_empty() && !config.network.allow_all_unix_sockets {
+            // The host's is read-only and its sockets are closed. Without one, pnpm and others fall back to /tmp.
+            changes.insert("XDG_RUNTIME_DIR".to_owned(), Some(surroundings.temp.display().to_string()));
+        }
         if let Some(home) = home {
             changes.insert("HOME".to_owned(), Some(home.display().to_string()));
             // These would lead tools back to the host's home; rustup needs to be led there.

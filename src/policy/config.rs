@@ -108,7 +108,7 @@ section! {
         pub allow_all_unix_sockets: bool,
         /// macOS: let commands listen on, and connect to, any loopback port.
         pub allow_local_binding: bool,
-        /// macOS: loopback ports that commands may listen on and connect to.
+        /// macOS: loopback ports that commands may connect to.
         pub allow_local_ports: Vec<NonZeroU16>,
         /// macOS: more Mach services, each with an optional trailing `*`.
         pub allow_mach_lookup: Vec<String>,

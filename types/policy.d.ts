@@ -79,7 +79,7 @@ export interface NetworkPolicy {
   allowAllUnixSockets?: boolean | undefined
   /** macOS: let commands listen on, and connect to, any loopback port. */
   allowLocalBinding?: boolean | undefined
-  /** macOS: loopback ports that commands may listen on and connect to. */
+  /** macOS: loopback ports that commands may connect to. */
   allowLocalPorts?: number[] | undefined
   /** macOS: more Mach services, each with an optional trailing `*`. */
   allowMachLookup?: string[] | undefined

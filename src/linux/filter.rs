@@ -96,6 +96,9 @@ fn refuse_escapes(rules: &mut Rules, plan: &Plan, strategy: &Strategy) {
 
 fn refuse_sockets(rules: &mut Rules, plan: &Plan, strategy: &Strategy) {
     let is_not = |kind| SECOND.masked_is(SOCKET_TYPE, kind).negated();
+    if strategy.unix_sockets == UnixGuard::Broker {
+        rules.add(socketpair, &[FIRST.is(AF_UNIX), SECOND.masked_is(SOCKET_TYPE, libc::SOCK_DGRAM)], Notify);
+    }
     for call in [socket, socketpair] {
         rules.add(
             call,

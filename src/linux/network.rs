@@ -34,6 +34,11 @@ pub fn bring_up() -> Result<()> {
     sys::configure_loopback(socket.as_fd(), NAME_SERVER, STAND_IN_MASK).step("bring up loopback")
 }
 
+/// On every address, since a C library that finds no `resolv.conf` asks loopback.
+fn name_server() -> io::Result<UdpSocket> {
+    UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 53))
+}
+
 /// Binds the command's proxy ports and hands the listeners to the host, which then accepts with no relay between.
 pub fn open_doors(
     host: &Link,
@@ -56,7 +61,7 @@ pub fn open_doors(
     let socks_port =
         open(Ipv4Addr::LOCALHOST, unless_taken(SOCKS_PORT), door(Door::Socks)).step("open the SOCKS proxy port")?;
     if !is_shared {
-        let names = UdpSocket::bind((NAME_SERVER, 53));
+        let names = name_server();
         names
             .and_then(|socket| host.send(&Report::Listener(Door::Dns), &[socket.as_fd()]))
             .step("open the name server")?;
@@ -146,7 +151,7 @@ fn make_namespaces(link: &Link) -> Result<()> {
     bring_up()?;
     let send = || {
         let (user, network) = (File::open("/proc/self/ns/user")?, File::open("/proc/self/ns/net")?);
-        link.send(&Ok::<(), String>(()), &[user.as_fd(), network.as_fd(), UdpSocket::bind((NAME_SERVER, 53))?.as_fd()])
+        link.send(&Ok::<(), String>(()), &[user.as_fd(), network.as_fd(), name_server()?.as_fd()])
     };
     send().step("hand over the namespaces")
 }

@@ -1,11 +1,11 @@
 //! Reads from the thread whose call is being served.
 
 use std::ffi::OsString;
-use std::io::IoSliceMut;
+use std::io::{IoSlice, IoSliceMut};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStringExt;
 
-use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
@@ -44,6 +44,12 @@ impl Caller {
                     .map_err(|_| Errno::FAULT)
             }
         }
+    }
+
+    pub fn store(&self, address: u64, bytes: &[u8]) -> Outcome<()> {
+        let remote = [RemoteIoVec { base: address as usize, len: bytes.len() }];
+        let stored = process_vm_writev(nix::unistd::Pid::from_raw(self.thread as i32), &[IoSlice::new(bytes)], &remote);
+        if stored == Ok(bytes.len()) { Ok(()) } else { Err(Errno::FAULT) }
     }
 
     pub fn words<const N: usize>(&self, address: u64) -> Outcome<[u64; N]> {

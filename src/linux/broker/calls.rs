@@ -76,7 +76,16 @@ pub enum Change {
 }
 
 pub enum SocketCall {
-    Make { family: i32, kind: i32, protocol: i32 },
+    Make {
+        family: i32,
+        kind: i32,
+        protocol: i32,
+    },
+    /// A Unix datagram pair, and where its numbers go.
+    MakePair {
+        kind: i32,
+        address: u64,
+    },
     Bind(i32, Vec<u8>),
     Connect(i32, Vec<u8>),
     Listen(i32, i32),
@@ -104,6 +113,7 @@ pub fn decode(caller: &Caller, data: &libc::seccomp_data) -> Outcome<Call> {
     let call = Sysno::new(data.nr.unsigned_abs() as usize).ok_or(Errno::NOSYS)?;
     Ok(match call {
         socket => Call::Socket(SocketCall::Make { family: int(0), kind: int(1), protocol: int(2) }),
+        socketpair => Call::Socket(SocketCall::MakePair { kind: int(1), address: data.args[3] }),
         bind => Call::Socket(SocketCall::Bind(int(0), arguments.address()?)),
         connect => Call::Socket(SocketCall::Connect(int(0), arguments.address()?)),
         listen => Call::Socket(SocketCall::Listen(int(0), int(1))),

@@ -58,6 +58,12 @@ enum Reply {
         close_on_exec: bool,
         effect: Effect,
     },
+    /// Two descriptors, whose numbers go into the caller's memory.
+    Pair {
+        ends: [OwnedFd; 2],
+        close_on_exec: bool,
+        address: u64,
+    },
     /// It would block. The broker serves others meanwhile, and tries again until this gives a reply.
     Later(Retry),
 }
@@ -205,6 +211,15 @@ impl Serving {
         match outcome {
             Ok(Reply::Done) => self.notifier.answer(id, Ok(0)),
             Ok(Reply::Pass) => self.notifier.pass(id),
+            Ok(Reply::Pair { ends, close_on_exec, address }) => {
+                let given = ends
+                    .iter()
+                    .map(|end| self.notifier.give(id, end.as_fd(), close_on_exec, false).map(i32::to_ne_bytes));
+                let stored = given
+                    .collect::<Outcome<Vec<_>>>()
+                    .and_then(|numbers| caller.store(address, numbers.as_flattened()));
+                self.notifier.answer(id, stored.map(|()| 0));
+            }
             Ok(Reply::Later(retry)) if self.waiting.len() < MAX_WAITING => self.waiting.push((id, caller, retry)),
             Ok(Reply::Later(_)) => self.notifier.answer(id, Err(Errno::AGAIN)),
             Ok(Reply::Descriptor { descriptor, close_on_exec, effect: Effect::Truncates }) => {

@@ -63,6 +63,12 @@ impl Sockets {
     pub fn carry_out(&mut self, caller: &Caller, call: SocketCall, files: &mut Files, host: &Link) -> Outcome {
         match call {
             SocketCall::Make { family, kind, protocol } => self.make(family, kind, protocol),
+            SocketCall::MakePair { kind, address } => {
+                // This kind keeps message boundaries too, and cannot send to any path.
+                let flags = SocketFlags::from_bits(kind as u32 & !0xf).ok_or(Errno::INVAL)?;
+                let ends = net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?.into();
+                Ok(Reply::Pair { ends, close_on_exec: flags.contains(SocketFlags::CLOEXEC), address })
+            }
             SocketCall::Bind(number, address) => self.bind(caller, number, &address, files, host),
             SocketCall::Connect(number, address) => self.connect(caller, number, address, files, host),
             SocketCall::Listen(number, backlog) => {

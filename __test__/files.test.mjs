@@ -1,17 +1,21 @@
 // Passes: namespaces, landlock, placeholders, root, landlock-root
 import assert from 'node:assert/strict'
+import { once } from 'node:events'
 import fs from 'node:fs'
 import { test } from 'node:test'
 import { AT, attempt, HERE, longs, O, resultOf } from './support/calls.mjs'
 import {
   cli,
+  defer,
   fails,
   isLandlock,
+  isMounted,
   packageRoot,
   quote,
   run,
   sandbox,
   succeeds,
+  until,
   usesPlaceholders,
   workspace,
 } from './support/index.mjs'
@@ -287,5 +291,50 @@ test('refused reads are reported on request, and a flood of refusals is bounded'
   )
   const flood = await box.exec('i=0; while [ $((i+=1)) -le 3000 ]; do true > "f$i"; done 2>/dev/null; echo done')
   assert.equal(flood.stdout, 'done\n')
-  assert.ok(flood.violations.length < 3000 && (isLandlock || usesPlaceholders || flood.violations.length > 0))
+  assert.ok(flood.violations.length > 0 && flood.violations.length < 3000)
+})
+
+test('a missing allowWrite folder and a home of its own are made', async (t) => {
+  const { read, exists } = workspace(t)
+  const box = await sandbox(t, { home: '../outside/agent', filesystem: { allowWrite: ['out/deep/'] } })
+  await succeeds(box.exec('echo built > out/deep/file && echo cached > ~/file'))
+  await fails(box.exec('echo > out/file'))
+  assert.deepEqual(
+    [read('out/deep/file'), read('../outside/agent/file'), exists('../home/file')],
+    ['built\n', 'cached\n', false],
+  )
+})
+
+test('one file may be writable, and so may a folder that its user cannot write', async (t) => {
+  const { path } = workspace(t, filesNamed(['only', 'other', 'sealed/file']))
+  fs.chmodSync(path('sealed'), 0o555)
+  defer(t, () => fs.chmodSync(path('sealed'), 0o755))
+  const box = await sandbox(t, { filesystem: { allowWrite: ['only', 'sealed'] } })
+  await assertAccess(box, { only: 'rw', other: 'r', 'sealed/file': 'rw' })
+  await fails(box.exec('chmod u+w sealed; echo > sealed/.bashrc'))
+})
+
+test('a denied file holds after the host saves it anew', async (t) => {
+  const { path, read } = workspace(t, filesNamed(['locked', 'hidden']))
+  const box = await sandbox(t, { filesystem: { allowWrite: ['.'], denyWrite: ['locked'], denyRead: ['hidden'] } })
+  const child = box.spawn('sh', ['-c', 'echo ready; read go; cat hidden locked; echo inside > locked'])
+  await once(child.stdout, 'data')
+  for (const name of ['locked', 'hidden']) {
+    fs.writeFileSync(path('saving'), `new ${name}`)
+    fs.renameSync(path('saving'), path(name))
+  }
+  // The launcher has to mount again, which leaves a short gap.
+  if (!isLandlock) await until(() => isMounted(path('locked')) && isMounted(path('hidden')))
+  child.stdin.end('\n')
+  assert.deepEqual([(await child.stdout.toArray()).join(''), read('locked')], ['new locked', 'new locked'])
+})
+
+test("the temporary folder takes sockets however long the host's TMPDIR is", async (t) => {
+  const { path } = workspace(t, { [`${'long'.repeat(40)}/`]: '' })
+  const listens =
+    'net.createServer().listen(`${os.tmpdir()}/socket`, () => console.log(fs.readdirSync(os.tmpdir()).join())).unref()'
+  assert.equal(
+    await succeeds(run([cli, 'node', '-e', listens], { env: { ...process.env, TMPDIR: path('long'.repeat(40)) } })),
+    'socket',
+  )
 })

@@ -17,7 +17,7 @@ import {
   STREAM,
   unixAddress,
 } from './support/calls.mjs'
-import { fails, run, sandbox, succeeds, until, usesPlaceholders, workspace } from './support/index.mjs'
+import { fails, isMounted, run, sandbox, succeeds, until, usesPlaceholders, workspace } from './support/index.mjs'
 
 const WRITABLE = { filesystem: { allowWrite: ['.'] } }
 const AUTHOR = Object.fromEntries(
@@ -190,22 +190,12 @@ test('a protected file holds after the host saves it anew, and what the host wro
     fs.renameSync(path('saving'), path(name))
   }
   // With placeholders the launcher has to mount again, which leaves a gap. The broker leaves none.
-  if (usesPlaceholders) await until(() => isMountedAnywhere(path('.mcp.json')) && isMountedAnywhere(path('.bashrc')))
+  if (usesPlaceholders) await until(() => isMounted(path('.mcp.json')) && isMounted(path('.bashrc')))
   child.stdin.end('\n')
   assert.equal((await child.stdout.toArray()).join(''), 'free\n')
   await child.exited
   assert.deepEqual([read('.mcp.json'), read('.bashrc')], ['saved', 'saved'])
 })
-
-function isMountedAnywhere(path) {
-  return fs.readdirSync('/proc').some((pid) => {
-    try {
-      return fs.readFileSync(`/proc/${pid}/mountinfo`, 'utf8').includes(` ${path} `)
-    } catch {
-      return false
-    }
-  })
-}
 
 test('git commits, while its config, hooks and redirections hold', async (t) => {
   const { exists } = workspace(t)

@@ -168,15 +168,26 @@ export function follow(stream) {
   return (pattern) => until(() => pattern.exec(text)).catch(() => assert.fail(`${pattern} is not in: ${text}`))
 }
 
+/** This file of each process in /proc. */
+function ofEachProcess(file) {
+  return fs
+    .readdirSync('/proc')
+    .filter(Number)
+    .flatMap((pid) => {
+      try {
+        return fs.readFileSync(`/proc/${pid}/${file}`, 'utf8')
+      } catch {
+        return []
+      }
+    })
+}
+
+/** Whether some process has a mount on this path. Linux only. */
+export const isMounted = (path) => ofEachProcess('mountinfo').some((table) => table.includes(` ${path} `))
+
 /** A `sleep` that can be told from every other. Linux only. */
 export function sleeper() {
   const seconds = `600.${randomInt(1e9)}`
-  const is = (pid) => {
-    try {
-      return fs.readFileSync(`/proc/${pid}/cmdline`, 'utf8') === `sleep\0${seconds}\0`
-    } catch {
-      return false
-    }
-  }
-  return { command: `sleep ${seconds}`, count: () => fs.readdirSync('/proc').filter(is).length }
+  const count = () => ofEachProcess('cmdline').filter((line) => line === `sleep\0${seconds}\0`).length
+  return { command: `sleep ${seconds}`, count }
 }

@@ -4,6 +4,8 @@
 import { spawnSync } from 'node:child_process'
 import { readFileSync } from 'node:fs'
 
+/** Only so that a test that hangs ends the run. */
+const HANG_MS = 300_000
 const NOBODY = ['user', '65534']
 const CONTAINER = ['withhold', 'container']
 
@@ -17,6 +19,7 @@ export const PASSES = {
   portable: [],
 }
 
+/** @param {string} file */
 export function passesOf(file) {
   const passes = /^\/\/ Passes: (.+)$/m.exec(readFileSync(file, 'utf8'))?.[1].split(/, */) ?? ['namespaces']
   const unknown = passes.find((pass) => !(pass in PASSES))
@@ -24,10 +27,23 @@ export function passesOf(file) {
   return passes
 }
 
-/** Runs the files of one pass under node:test, and returns whether they passed. */
-export function runPass(pass, files, { prefix = [], flags, cwd, env }) {
+/**
+ * Runs the files of one pass under node:test, and returns whether they passed. `prefix` ends with Node.
+ * @param {string} pass
+ * @param {string[]} files
+ * @param {{ prefix: string[], flags: string[], cwd: string, env: NodeJS.ProcessEnv }} how
+ */
+export function runPass(pass, files, { prefix, flags, cwd, env }) {
   console.log(`\n=== Pass: ${pass} (${files.length} files) ===`)
-  const [program, ...words] = [...prefix, '--test', '--test-reporter=spec', ...flags, ...files]
+  const [program, ...words] = [
+    ...prefix,
+    '--test',
+    '--test-reporter=spec',
+    `--test-timeout=${HANG_MS}`,
+    ...flags,
+    ...files,
+  ]
+  /** @type {import('node:child_process').SpawnSyncOptions} */
   const options = { cwd, env: { ...env, CORDON_TEST_PASS: pass }, stdio: ['ignore', 'inherit', 'inherit'] }
   return spawnSync(program, words, options).status === 0
 }

@@ -1,0 +1,112 @@
+// Every hog here stops by itself, well past its limit, so that a broken limit fails a test and not the machine.
+// Passes: namespaces, landlock, root, landlock-root
+import assert from 'node:assert/strict'
+import { spawnSync } from 'node:child_process'
+import fs from 'node:fs'
+import { test } from 'node:test'
+import cordon from '../index.js'
+import { cli, follow, isLandlock, run, sandbox, sleeper, succeeds, workspace } from './support/index.mjs'
+
+const spin = (seconds) => `(ulimit -t ${seconds}; while :; do :; done)`
+const hold = (megabytes) => `dd if=/dev/zero bs=${megabytes}M count=1 2>/dev/null | sleep 30`
+const HOGS = [
+  ['a command that never ends', 'timeoutMs', 300, "trap '' TERM; sleep 60"],
+  ['a busy loop', 'maxCpuSeconds', 0.3, spin(10)],
+  ['a detached busy loop', 'maxCpuSeconds', 0.3, `(${spin(10)} &); sleep 60`],
+  ['a run of short busy processes', 'maxCpuSeconds', 0.3, 'for n in $(seq 1000); do seq 500000 > /dev/null; done'],
+  ['a memory hog', 'maxMemoryMB', 64, hold(200)],
+  ['several small memory hogs', 'maxMemoryMB', 64, `for n in 1 2 3 4 5; do ${hold(30)} & done; wait`],
+  ['a disk filler', 'maxDiskMB', 8, 'for n in $(seq 40); do head -c 1000000 /dev/zero > f$n; done; sleep 30'],
+  ['an output flood', 'maxOutputBytes', 100_000, 'yes | head -c 50000000'],
+  ['an output flood on stderr', 'maxOutputBytes', 100_000, 'yes | head -c 50000000 >&2'],
+]
+
+/** Starts a command in another sandbox. The function returned shows that it is still at work. */
+async function neighbour(t) {
+  const box = await sandbox(t)
+  const child = box.spawn('sh', ['-c', 'while read word; do /bin/echo "$word"; done'])
+  const hear = follow(child.stdout)
+  return async () => {
+    child.stdin.write('still here\n')
+    await hear(/still here/)
+    await succeeds(box.exec('true'))
+  }
+}
+
+for (const [hog, limit, max, command] of HOGS) {
+  test(`${limit} stops ${hog}, and a neighbour goes on`, async (t) => {
+    workspace(t)
+    const assertNeighbourWorks = await neighbour(t)
+    const box = await sandbox(t, { filesystem: { allowWrite: ['.'] }, limits: { [limit]: max } })
+    const result = await box.exec(command)
+    assert.equal(result.limit, limit)
+    assert.notEqual(result.exitCode, 0)
+    assert.ok(result.stdout.length + result.stderr.length < 101_000)
+    await assertNeighbourWorks()
+    const modest = await box.exec('echo fine | tee file', { limits: { timeoutMs: null } })
+    assert.deepEqual([modest.stdout, modest.limit], ['fine\n', null])
+  })
+}
+
+test('maxProcesses stops a fork bomb, and a neighbour goes on', async (t) => {
+  workspace(t)
+  const assertNeighbourWorks = await neighbour(t)
+  const [box, { command, count }] = [await sandbox(t, { limits: { maxProcesses: 20 } }), sleeper()]
+  // At most 64 leaves, each of which stays.
+  const bomb = `split() { [ $1 = 0 ] && exec ${command}; split $(($1 - 1)) & split $(($1 - 1)); }; split 6 & read done`
+  const child = box.spawn('sh', ['-c', bomb])
+  await follow(child.stderr)(/fork/i)
+  await assertNeighbourWorks()
+  assert.ok(count() < 20, `${count()} processes`)
+  child.stdin.end()
+  await child.exited
+  assert.equal(count(), 0)
+  await succeeds(box.exec('for n in $(seq 40); do /bin/true; done'))
+})
+
+test('files in /dev/shm count', async (t) => {
+  workspace(t)
+  const box = await sandbox(t, { limits: { maxMemoryMB: 16, maxDiskMB: 16 } })
+  // Without mounts, /dev/shm leads to the temporary folder, which is on disk.
+  assert.equal(
+    (await box.exec('head -c 50000000 /dev/zero > /dev/shm/fill; sleep 30')).limit,
+    isLandlock ? 'maxDiskMB' : 'maxMemoryMB',
+  )
+})
+
+test('maxFileDescriptors cannot be raised', async (t) => {
+  workspace(t)
+  const box = await sandbox(t, { limits: { maxFileDescriptors: 50 } })
+  assert.equal(await succeeds(box.exec('ulimit -n 51 2>/dev/null; ulimit -n')), '50')
+})
+
+test('Node starts under the strict preset, and its usage is reported', async (t) => {
+  workspace(t)
+  const { exitCode, usage } = await (await sandbox(t, cordon.presets.strict)).exec('node -e "Buffer.alloc(6e7, 1)"')
+  assert.equal(exitCode, 0)
+  assert.ok(
+    usage.peakMemoryMB > 55 && usage.peakMemoryMB < 512 && usage.cpuMs > 0 && usage.wallMs > 0,
+    JSON.stringify(usage),
+  )
+})
+
+test('a warning comes once, at four fifths', async (t) => {
+  workspace(t)
+  const box = await sandbox(t, { limits: { maxOutputBytes: 1000 } })
+  const warnings = []
+  const child = box.spawn('sh', ['-c', 'head -c 900 /dev/zero; read go; echo more; sleep 0.1'])
+  box.on('limitWarning', ({ limit, current, max }) => warnings.push([limit, current, max]) && child.stdin.end('\n'))
+  assert.equal((await child.exited).limit, null)
+  assert.deepEqual(warnings, [['maxOutputBytes', 900, 1000]])
+})
+
+test('limits hold while JavaScript is blocked, and on the command line', async (t) => {
+  workspace(t)
+  const limits = { timeoutMs: 200 }
+  const box = await sandbox(t, { limits })
+  assert.equal(String(spawnSync(box.wrap('sleep 30; echo late'), { shell: true }).stdout), '')
+  fs.writeFileSync('settings.json', JSON.stringify({ limits }))
+  const { exitCode, stdout, stderr } = await run([cli, '-s', 'settings.json', '-c', 'sleep 30; echo late'])
+  assert.ok(exitCode !== 0 && stdout === '')
+  assert.match(stderr, /timeoutMs/)
+})

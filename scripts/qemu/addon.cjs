@@ -8,7 +8,9 @@ const { SandboxManager, createSandbox } = require('../../index.js')
 const policy = JSON.parse(readFileSync('../settings.json', 'utf8'))
 const TEXT = `echo made >made; cat made; cat ../secrets/key; echo x >../outside/new && echo escaped
   curl -fsS http://allowed.test/; curl -fsS http://denied.test/; curl -fsS --noproxy '*' http://allowed.test/; true`
-const EXPECTED = 'made\nhello\nhello\n'
+const backend = process.argv[2]
+// The last request needs a name server, and so a network namespace.
+const EXPECTED = backend === 'namespaces' ? 'made\nhello\nhello\n' : 'made\nhello\n'
 
 async function main() {
   assert.deepEqual(SandboxManager.checkDependencies().errors, [])
@@ -18,7 +20,7 @@ async function main() {
   await SandboxManager.reset()
 
   const sandbox = await createSandbox(policy)
-  assert.equal(sandbox.enforcement.backend, process.argv[2])
+  assert.equal(sandbox.enforcement.backend, backend)
   const direct = await sandbox.exec(TEXT)
   assert.equal(direct.stdout, EXPECTED, direct.stdout + direct.stderr)
   await sandbox.close()

@@ -16,11 +16,16 @@ refuses() {
 # Runs the checks on standard input in one sandbox, since each start is slow under emulation.
 inside() {
   local status=0
-  timeout -s KILL 600 $cordon -s ../settings.json -c "$(declare -f says refuses && cat && echo 'exit 42')" || status=$?
+  timeout -s KILL 600 $cordon -s ../settings.json -c "$(declare -f says refuses listen_on && cat && echo 'exit 42')" || status=$?
   [ $status = 42 ]
 }
 await() { for _ in $(seq 600); do "$@" && return; sleep 0.1; done; false; }
-is_gone() { ! pgrep -f "$1" >/dev/null; }
+is_running() { cat /proc/[0-9]*/cmdline 2>/dev/null | tr '\0' ' ' | grep "$1" >/dev/null; }
+is_gone() { ! is_running "$1"; }
+# Answers "own" on each path or port. socat cannot: to listen, it needs a datagram pair, which these kernels must refuse.
+listen_on() {
+  node -e 'for (const at of process.argv.slice(1)) net.createServer((it) => it.end("own")).listen(at)' "$@" &
+}
 
 case_doctor() {
   $cordon doctor --json >report
@@ -71,21 +76,23 @@ case_hosts() {
 END
 }
 case_hosts_without_proxy() {
-  inside <<<"says hello 'curl -fsS --noproxy \"*\" http://allowed.test/'"
+  # The name server needs a network namespace.
+  [ $backend = namespaces ] && check='says hello' || check=refuses
+  inside <<<"$check 'curl -fsS --noproxy \"*\" http://allowed.test/'"
 }
 case_own_port() {
   inside <<'END'
-    socat TCP4-LISTEN:8123,bind=127.0.0.1,reuseaddr 'SYSTEM:echo own' &
-    says own 'socat -u TCP4:127.0.0.1:8123,retry=50,interval=0.5 -'
+    listen_on 8123
+    says own 'socat -u TCP4:127.0.0.1:8123,retry=300,interval=1 -'
 END
 }
 case_unix_sockets() {
   says unlisted 'socat -u UNIX-CONNECT:/run/unlisted.sock -'
   says unlisted 'socat -u ABSTRACT-CONNECT:unlisted -'
   inside <<'END'
+    listen_on own.sock "$TMPDIR/own.sock"
     for path in own.sock "$TMPDIR/own.sock"; do
-      socat UNIX-LISTEN:$path 'SYSTEM:echo own' &
-      says own "socat -u UNIX-CONNECT:$path,retry=50,interval=0.5 -"
+      says own "socat -u UNIX-CONNECT:$path,retry=300,interval=1 -"
     done
     says listed 'socat -u UNIX-CONNECT:/run/listed.sock -'
     refuses 'socat -u UNIX-CONNECT:/run/unlisted.sock -'
@@ -100,22 +107,22 @@ case_signals() {
     refuses 'kill $!'
 END
   kill $!
-  $cordon -s ../settings.json -c 'trap "exit 7" TERM; setsid sleep 602 & : >ready; wait' &
-  await test -e ready
+  $cordon -s ../settings.json -c 'trap "exit 7" TERM; setsid sleep $((600 + 2)) & wait' &
+  await is_running 'sleep 60[2]'
   kill $!
   wait $! || status=$?
   [ "$status" = 7 ]
-  await is_gone 'sleep 602'
+  await is_gone 'sleep 60[2]'
 }
 case_limits() {
   echo '{"limits": {"timeoutMs": 1000}}' >../time.json
   $cordon -s ../time.json -c 'sleep 603' 2>&1 | tee said | grep timeoutMs
-  await is_gone 'sleep 603'
-  echo '{"limits": {"maxMemoryMb": 40, "timeoutMs": 120000}}' >../memory.json
+  await is_gone 'sleep 60[3]'
+  echo '{"limits": {"maxMemoryMB": 40, "timeoutMs": 120000}}' >../memory.json
   text='dd if=/dev/zero of=/dev/null bs=1M count=1 && echo small; dd if=/dev/zero of=/dev/null bs=100M'
   $cordon -s ../memory.json -c "$text" 2>&1 | tee said
   grep -x small said
-  grep maxMemoryMb said
+  grep maxMemoryMB said
 }
 case_addon() {
   timeout -s KILL 600 node /opt/cordon/scripts/qemu/addon.cjs "$backend"
@@ -165,16 +172,15 @@ main() {
   uname -mr
   serve
   mkdir -m 777 /home/user /mnt/user
-  [ -e /usr/bin/node ] && addon=addon
   sysctl -qw kernel.yama.ptrace_scope=1 || echo 'FAIL  the kernel has no Yama' | tee -a /results
   for backend in namespaces landlock; do
     export backend
     [ $backend = landlock ] && sysctl -qw user.max_user_namespaces=0
     if grep -q ipv6.disable /proc/cmdline; then
-      pass /home/user 'no IPv6' hosts hosts_without_proxy own_port $addon
+      pass /home/user 'no IPv6' hosts hosts_without_proxy own_port addon
     else
       pass /home/user tmpfs doctor writes reads protected_names hosts hosts_without_proxy own_port \
-        unix_sockets signals limits $addon
+        unix_sockets signals limits addon
       pass /mnt/user 9p writes reads protected_names
     fi
   done

@@ -1,5 +1,5 @@
 // Tries the core behaviour on other kernels and processors, in QEMU guests that have no network device.
-//   node scripts/qemu/run.mjs [--native] [--no-node] [--shell] [GUEST...]
+//   node scripts/qemu/run.mjs [--native] [--shell] [GUEST...]
 // It runs on x64 Debian 12, and takes the binaries that `npm run build:all` left in npm/. With --native, the x64
 // guests take those in native/. --shell gives a root shell in place of the cases, which `bash /cases.sh` then runs.
 import { execFileSync, spawn, spawnSync } from 'node:child_process'
@@ -42,7 +42,7 @@ const GUESTS = {
 }
 
 const { values: options, positionals } = parseArgs({
-  options: { native: { type: 'boolean' }, 'no-node': { type: 'boolean' }, shell: { type: 'boolean' } },
+  options: { native: { type: 'boolean' }, shell: { type: 'boolean' } },
   allowPositionals: true,
 })
 const unknown = positionals.find((name) => !(name in GUESTS))
@@ -132,8 +132,7 @@ function furnish({ cpu, debian }, system, tree) {
     copy(join(root, name), `opt/cordon/${name}`)
   for (const name of ['init', 'cases.sh']) copy(join(root, 'scripts/qemu', name), name)
   if (options.shell) fs.writeFileSync(join(tree, 'interactive'), '')
-  if (options['no-node']) console.log('Left out: Node and the addon')
-  else copy(node(cpu), 'usr/bin/node')
+  copy(node(cpu), 'usr/bin/node')
   execFileSync('chmod', ['-R', 'a+rX', tree])
 }
 

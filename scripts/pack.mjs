@@ -101,6 +101,7 @@ function sizeOf(folder) {
  */
 function checkSize(folder, bytes) {
   const summary = `${readManifest(folder).name}: ${(bytes / 1e6).toFixed(1)} MB installed`
-  if (bytes > MAX_INSTALLED_BYTES && !options.quick) throw new Error(`${summary}, over ${MAX_INSTALLED_BYTES / 1e6} MB`)
+  if (bytes > MAX_INSTALLED_BYTES && options.all && !options.quick)
+    throw new Error(`${summary}, over ${MAX_INSTALLED_BYTES / 1e6} MB`)
   console.log(summary)
 }

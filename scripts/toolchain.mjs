@@ -8,7 +8,7 @@ import { PLATFORMS, root } from './platforms.mjs'
 const RUST = '1.94.0'
 const PYTHON_PACKAGES = ['ziglang==0.17.1', 'cargo-zigbuild==0.24.1']
 
-export const toolchainFolder = resolve(process.env.CORDON_TOOLCHAIN || join(root, '.toolchain'))
+export const toolchainFolder = resolve(process.env.CORDON_TOOLCHAIN || join(root, 'target', 'toolchain'))
 const [rust, python] = [join(toolchainFolder, 'tc'), join(toolchainFolder, 'py')]
 
 /** Apart from the host's builds, which another compiler makes. */

@@ -10,19 +10,20 @@ use std::sync::{Arc, Mutex};
 
 use nix::sys::signal::SigSet;
 use rustix::process::{Resource, Rlimit, WaitOptions, getrlimit, setrlimit, waitpid};
+use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
 use super::arguments::{Command, Options};
 use super::{control, learn, print, say, settings};
 use crate::error::Step;
-use crate::outcome::{NOT_STARTED, Status};
+use crate::outcome::{Backend, NOT_STARTED, Status};
 use crate::policy::Policy;
 use crate::sandbox::hub::Hub;
 use crate::sandbox::mailbox::Mailbox;
 use crate::sandbox::{self, Question, Sandbox, find_shell};
 use crate::wire::{Link, Order};
-use crate::{Locked, Result, backend, launcher, sys};
+use crate::{Locked, Result, VERSION, backend, launcher, sys};
 
 pub fn run(options: &Options, command: Command, learns: bool) -> Result<Status> {
     let mut inherited = sys::take_inherited_descriptors().step("list the inherited descriptors")?;
@@ -35,23 +36,31 @@ pub fn run(options: &Options, command: Command, learns: bool) -> Result<Status> 
     let updates = options.control.map(|number| control::take(number, &mut inherited)).transpose()?;
     let (to_host, to_launcher) = UnixStream::pair().step("make a socket pair")?;
 
+    let (features_in, features_out) = Link::pair().step("make a socket pair")?;
+
     let Some(host) = sys::fork().step("start the host")? else {
-        drop((to_host, inherited));
+        drop((to_host, inherited, features_out));
         let refusal = to_launcher.try_clone().map(Link::new);
-        if let (Err(error), Ok(launcher)) = (serve(policy, files, to_launcher, updates, learns), refusal) {
+        if let (Err(error), Ok(launcher)) = (serve(policy, files, to_launcher, features_in, updates, learns), refusal) {
             let _ = launcher.send(&Order::Refuse(error.to_string()), &[]);
             sys::exit_now(NOT_STARTED)
         }
         sys::exit_now(0)
     };
-    drop((to_launcher, updates));
+    drop((to_launcher, updates, features_in));
+    // The host plans meanwhile. If it has failed, that is heard next.
+    let features = backend::probe()?;
+    let _ = features_out.send(&(VERSION, &features), &[]);
+    drop(features_out);
     if learns {
         // Standard output is for the settings.
-        rustix::stdio::dup2_stdout(rustix::stdio::stderr()).step("redirect the command's output")?;
+        dup2_stdout(rustix::stdio::stderr()).step("redirect the command's output")?;
     }
     let ended = launcher::run(&Link::new(to_host), "", argv, inherited, options.ends_with_parent);
-    // By then the temporary folder is gone.
-    let _ = rustix::io::retry_on_intr(|| waitpid(Some(host), WaitOptions::empty()));
+    // A host that is taking namespaces down is left to it. Otherwise it is reaped, for containers that have no init.
+    if backend::enforcement(&features).backend != Backend::Namespaces {
+        let _ = rustix::io::retry_on_intr(|| waitpid(Some(host), WaitOptions::empty()));
+    }
     ended.map(|ending| ending.status)
 }
 
@@ -108,11 +117,11 @@ fn serve(
     policy: Policy,
     files: Vec<PathBuf>,
     launcher: UnixStream,
+    prober: Link,
     updates: Option<OwnedFd>,
     learns: bool,
 ) -> Result<()> {
     detach(learns).step("detach the host")?;
-    let features = backend::probe()?;
     let violations = Arc::new(Mutex::new(Vec::<Value>::new()));
     let collected = violations.clone();
     let mailbox = Mailbox::new(move |mailbox| {
@@ -125,17 +134,26 @@ fn serve(
         }
     });
     let (runtime, hub, sandbox) = open(policy, files, mailbox, learns)?;
-    hub.set_features(features);
+    hub.hear_features_from(prober);
     if let Some(updates) = updates {
         control::follow(updates.into(), sandbox.clone())?;
     }
-    let served = runtime.block_on(hub.serve_one(launcher, &sandbox));
-    if learns {
-        print(format_args!("{:#}", learn::settings_for(&violations.locked(), &sandbox.policy())));
-    }
+    let finish = || {
+        if learns {
+            print(format_args!("{:#}", learn::settings_for(&violations.locked(), &sandbox.policy())));
+        }
+        sandbox.retire();
+        // The caller may be waiting for the end of these.
+        let _ = silence(&[dup2_stdout, dup2_stderr]);
+    };
+    let served = runtime.block_on(hub.serve_one(launcher, &sandbox, finish));
     sandbox.retire();
     runtime.shutdown_background();
     served
+}
+
+fn silence(streams: &[fn(File) -> rustix::io::Result<()>]) -> std::io::Result<()> {
+    streams.iter().try_for_each(|replace| Ok(replace(File::options().read(true).write(true).open("/dev/null")?)?))
 }
 
 /// The host outlives its launcher just long enough to clean up, whatever was done to that.
@@ -143,11 +161,7 @@ fn detach(keeps_output: bool) -> std::io::Result<()> {
     rustix::process::setsid()?;
     SigSet::all().thread_block()?;
     sys::restore_default_action(libc::SIGCHLD);
-    let null = File::options().read(true).write(true).open("/dev/null")?;
-    rustix::stdio::dup2_stdin(&null)?;
-    if !keeps_output {
-        rustix::stdio::dup2_stdout(&null)?;
-    }
+    silence(if keeps_output { &[dup2_stdin] } else { &[dup2_stdin, dup2_stdout] })?;
     // The proxy's share of descriptors follows this limit. Where it cannot be raised, the share is smaller.
     let most = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: most.or(Some(10_240)), maximum: most });

@@ -35,7 +35,7 @@ pub fn probe() -> Result<Features> {
     let next = || answers.receive().map_or_else(|_| Err("the probe was killed".to_owned()), |(answer, _)| answer);
     let (seccomp, listener, descriptors, namespaces, fresh_proc) = (next(), next(), next(), next(), next());
     // If it is still taking its namespaces down, it is reaped when this process ends.
-    let _ = waitpid(Some(child), WaitOptions::NOHANG);
+    let _ = waitpid(Some(child), if namespaces.is_ok() { WaitOptions::NOHANG } else { WaitOptions::empty() });
     Ok(Features {
         namespaces,
         fresh_proc,
@@ -69,7 +69,8 @@ fn try_everything(link: &Link) {
         namespaces::enter(true, true).and_then(|()| network::bring_up()).and_then(|()| mounts::try_each_kind());
     if tell(entered) {
         match sys::fork() {
-            Ok(None) => drop(tell(mounts::fresh_proc().map(drop))),
+            // Unmounting it is slow, so the answer goes first.
+            Ok(None) => drop(tell(mounts::fresh_proc().map(std::mem::forget))),
             Ok(Some(init)) => drop(waitpid(Some(init), WaitOptions::empty())),
             Err(error) => drop(tell(Err(error).step("start a process in a new namespace"))),
         }

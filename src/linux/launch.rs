@@ -1,5 +1,6 @@
 //! The launcher's set-up, as one straight list of steps. Any failure stops the command before it exists.
 
+use std::fs::File;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 
@@ -49,6 +50,8 @@ pub fn run(host: &Link, job: Job) -> Result<Ending> {
     namespaces::set_private(true)?;
     let mut confinement = Confinement::default();
     if strategy.has_namespaces {
+        // Taking mounts down waits for the kernel's readers, which the host can do in the background.
+        let _ = File::open("/proc/self/ns/mnt").and_then(|mounts| host.send(&Report::Discard, &[mounts.as_fd()]));
         let mounts = layout::lower(&plan, &strategy);
         confinement.root = Some(Root::build(mounts, &plan, &cwd, streams.terminal_path())?);
         if strategy.uses_placeholders {

@@ -17,6 +17,7 @@ use crate::backend::{Features, control};
 use crate::error::Step;
 use crate::outcome::Enforcement;
 use crate::policy::Policy;
+use crate::wire::Link;
 use crate::{Error, Locked, Result, VERSION, helper, proxy};
 
 pub struct Hub {
@@ -32,6 +33,7 @@ pub struct Hub {
     key: TicketKey,
     address: Mutex<Option<String>>,
     features: Mutex<Option<Features>>,
+    prober: Mutex<Option<Link>>,
     sandboxes: Mutex<HashMap<u64, Weak<Sandbox>>>,
     /// The policies that `SandboxManager` has wrapped under. Its strings keep their file rules for the host's life.
     snapshots: Mutex<Vec<Arc<Policy>>>,
@@ -58,6 +60,7 @@ impl Hub {
             key: TicketKey::generate()?,
             address: Mutex::default(),
             features: Mutex::default(),
+            prober: Mutex::default(),
             sandboxes: Mutex::default(),
             snapshots: Mutex::default(),
             last_id: AtomicU64::new(0),
@@ -70,7 +73,10 @@ impl Hub {
         if let Some(features) = &*known {
             return Ok(features.clone());
         }
-        let (version, features): (String, Features) = helper::ask(&self.executable, "--probe")?.0;
+        let (version, features): (String, Features) = match self.prober.locked().take() {
+            Some(prober) => prober.receive().step("hear from the probe")?.0,
+            None => helper::ask(&self.executable, "--probe")?.0,
+        };
         if version != VERSION {
             let executable = self.executable.display();
             return Err(Error::Unsupported(format!(
@@ -88,14 +94,20 @@ impl Hub {
         }
     }
 
-    pub fn set_features(&self, features: Features) {
-        *self.features.locked() = Some(features);
+    /// For a host whose other half is probing already.
+    pub fn hear_features_from(&self, prober: Link) {
+        *self.prober.locked() = Some(prober);
     }
 
     /// Serves a launcher that is already connected and needs no checking.
-    pub async fn serve_one(self: &Arc<Self>, launcher: UnixStream, sandbox: &Sandbox) -> Result<()> {
+    pub async fn serve_one(
+        self: &Arc<Self>,
+        launcher: UnixStream,
+        sandbox: &Sandbox,
+        at_end: impl FnOnce(),
+    ) -> Result<()> {
         let ticket = Ticket { sandbox: sandbox.id, snapshot: None, run: 0, options: Default::default() };
-        session::serve(self.clone(), launcher, Some(ticket)).await.step("serve the launcher")
+        session::serve(self.clone(), launcher, Some(ticket), at_end).await.step("serve the launcher")
     }
 
     /// For a host that is about to exit.
@@ -168,7 +180,7 @@ impl Hub {
     async fn accept(self: Arc<Self>, listener: tokio::net::UnixListener) {
         loop {
             match listener.accept().await.and_then(|(stream, _)| stream.into_std()) {
-                Ok(stream) => drop(tokio::spawn(session::serve(self.clone(), stream, None))),
+                Ok(stream) => drop(tokio::spawn(session::serve(self.clone(), stream, None, || {}))),
                 Err(error) => {
                     tracing::warn!("cannot accept a launcher: {error}");
                     tokio::time::sleep(Duration::from_millis(20)).await;

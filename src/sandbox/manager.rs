@@ -78,10 +78,12 @@ impl Manager {
                            For a sandbox for each agent, use createSandbox";
             return Ok(differs.then(|| warning.to_owned()).into_iter().collect());
         }
+        self.open(policy, Options { asks, reports_files: monitors, ..Options::default() })?;
+        // Last, because the probe runs in the background meanwhile.
         if let Some(reason) = self.check_dependencies().errors.pop() {
+            self.sandbox.take().inspect(|sandbox| sandbox.retire());
             return Err(Error::Unsupported(reason));
         }
-        self.open(policy, Options { asks, reports_files: monitors, ..Options::default() })?;
         self.is_initialized = true;
         Ok(warnings)
     }

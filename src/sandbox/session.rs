@@ -41,8 +41,8 @@ struct Leftovers {
     failure: Option<String>,
 }
 
-/// `ticket` is given when the launcher is this process's own other half.
-pub async fn serve(hub: Arc<Hub>, stream: UnixStream, ticket: Option<Ticket>) -> io::Result<()> {
+/// `ticket` is given when the launcher is this process's own other half. `at_end` runs before the launcher may exit.
+pub async fn serve(hub: Arc<Hub>, stream: UnixStream, ticket: Option<Ticket>, at_end: impl FnOnce()) -> io::Result<()> {
     let checked = if ticket.is_some() { Ok(()) } else { control::check_launcher(&stream) };
     let mut link = AsyncLink::new(stream)?;
     if let Err(error) = checked {
@@ -68,15 +68,14 @@ pub async fn serve(hub: Arc<Hub>, stream: UnixStream, ticket: Option<Ticket>) ->
     };
     command.finish(ending, leftovers.failure);
     sandbox.commands.send_modify(|commands| drop(commands.running.remove(&key)));
-    let said = link.send(&last_word, &[]).await;
+    at_end();
+    link.send(&last_word, &[]).await?;
     if !leftovers.slow_to_close.is_empty() {
-        spawn_blocking(move || {
-            // The launcher has to let go first.
-            std::thread::sleep(Duration::from_millis(5));
-            drop(leftovers.slow_to_close);
-        });
+        // The last to let go pays, so that must not be the launcher.
+        let _ = timeout(DRAIN_TIMEOUT, link.receive::<Report>()).await;
+        spawn_blocking(move || drop(leftovers.slow_to_close));
     }
-    said
+    Ok(())
 }
 
 fn ended(status: Status) -> Ending {

@@ -13,7 +13,7 @@ import { root } from '../platforms.mjs'
 import { cache, hostTools, kernel, userland } from './debian.mjs'
 
 const NODE_VERSION = '20'
-const TIME_LIMIT_MS = 20 * 60 * 1000
+const TIME_LIMIT_MS = 60 * 60 * 1000
 // Emulation is slow. At fixed addresses, QEMU translates a program's code once.
 const BOOT_OPTIONS = 'quiet panic=-1 no_timer_check mitigations=off cryptomgr.notests norandmaps'
 const MODULES = /\/(9p|9pnet|9pnet_virtio|netfs|fscache|virtio\w*|(unix|inet|tcp)_diag)\.ko(\.xz)?$/

@@ -1,6 +1,7 @@
 //! Sends a client's requests on to their server, keeping connections between them.
 
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use hyper::client::conn::{http1, http2};
@@ -28,6 +29,7 @@ pub struct Forwarder {
     kept: Mutex<Vec<(Route, Sender)>>,
     /// Requests that come together wait for the first one's connection, which they may be able to share.
     dialling: tokio::sync::Mutex<()>,
+    has_dialled: AtomicBool,
 }
 
 /// Runs HTTP/2's tasks as the gate's, so that they end with it.
@@ -57,7 +59,12 @@ impl Route {
 
 impl Forwarder {
     pub fn new(gate: Arc<Gate>) -> Self {
-        Self { gate, kept: Mutex::default(), dialling: tokio::sync::Mutex::default() }
+        Self {
+            gate,
+            kept: Mutex::default(),
+            dialling: tokio::sync::Mutex::default(),
+            has_dialled: AtomicBool::new(false),
+        }
     }
 
     pub async fn send(
@@ -95,6 +102,16 @@ impl Forwarder {
         Ok(response.map(into_body))
     }
 
+    /// Connects ahead of the first request, to learn whether this TLS server speaks HTTP/2.
+    pub async fn speaks_http2(&self, admitted: &Admitted) -> Result<bool, Failure> {
+        let (destination, hop) = (admitted.destination.clone(), Gate::next_hop(admitted, true));
+        let route = Route { destination, secure: true, hop, is_multiplexed: true };
+        let sender = self.connect(admitted, &route).await?;
+        let is_http2 = matches!(sender, Sender::Http2(_));
+        self.kept.locked().extend((!is_http2).then_some((Route { is_multiplexed: false, ..route }, sender)));
+        Ok(is_http2)
+    }
+
     async fn sender(&self, admitted: &Admitted, route: &Route) -> Result<Sender, Failure> {
         let _turn = self.dialling.lock().await;
         let is_usable = match self.take_kept(route) {
@@ -120,10 +137,11 @@ impl Forwarder {
     }
 
     async fn connect(&self, admitted: &Admitted, route: &Route) -> Result<Sender, Failure> {
-        // One client connection may now lead to many, so each counts.
+        // One client connection can lead to many, so each beyond the first counts.
+        let is_extra = route.is_multiplexed && self.has_dialled.swap(true, Ordering::Relaxed);
         let reserve = || self.gate.budget.try_reserve().zip(self.gate.shared.budget.try_reserve());
         let too_many = || Failure::Unreachable(io::Error::other("the command has too many connections"));
-        let permits = route.is_multiplexed.then(|| reserve().ok_or_else(too_many)).transpose()?;
+        let permits = is_extra.then(|| reserve().ok_or_else(too_many)).transpose()?;
         let mut stream = self.gate.dial_through(admitted, route.hop.as_ref(), !route.takes_urls()).await?;
         let mut is_http2 = route.is_multiplexed;
         if route.secure {

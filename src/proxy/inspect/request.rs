@@ -39,7 +39,7 @@ pub struct Channel {
     pub sequel: Sequel,
     pub latest_head: LatestHead,
     transport: Transport,
-    forwarder: Forwarder,
+    pub(super) forwarder: Forwarder,
 }
 
 /// How requests reach the proxy.

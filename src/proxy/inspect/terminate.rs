@@ -3,13 +3,15 @@
 use std::convert::Infallible;
 use std::io::{self, Cursor};
 use std::sync::Arc;
+use std::time::Duration;
 
 use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
+use rustls::ServerConfig;
 use rustls::server::Acceptor;
 use tokio::io::{AsyncReadExt, BufReader};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 use tokio_rustls::LazyConfigAcceptor;
 
 use super::{Channel, Transport};
@@ -22,6 +24,8 @@ use crate::proxy::trust::TLS_BUFFER;
 
 /// Each may need a connection of its own, to a server that speaks only HTTP/1.
 const MAX_STREAMS: u32 = 100;
+/// A server that is slow or unreachable must not keep a request from being judged.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub async fn serve_tls(
     gate: &Arc<Gate>,
@@ -31,18 +35,23 @@ pub async fn serve_tls(
     deadline: Instant,
 ) -> io::Result<()> {
     let authority = gate.overseer.authority(&admitted.policy).map_err(io::Error::other)?;
-    let handshake = async {
-        let hello = LazyConfigAcceptor::new(Acceptor::default(), rewound(&client, seen)).await?;
-        let server_name = hello.client_hello().server_name().map(str::to_owned);
-        let asked_for = server_name.clone().filter(|_| !admitted.policy.config.network.require_host_match);
-        let config = authority.server_for(&asked_for.unwrap_or_else(|| admitted.destination.host.bare()));
-        io::Result::Ok((hello.into_stream(config.map_err(io::Error::other)?).await?, server_name))
-    };
-    let (mut stream, server_name) = timeout_at(deadline, handshake).await??;
+    let hello = timeout_at(deadline, LazyConfigAcceptor::new(Acceptor::default(), rewound(&client, seen))).await??;
+    let server_name = hello.client_hello().server_name().map(str::to_owned);
+    let asked_for = server_name.clone().filter(|_| !admitted.policy.config.network.require_host_match);
+    let config = authority.server_for(&asked_for.unwrap_or_else(|| admitted.destination.host.bare()));
+    let mut config = ServerConfig::clone(&*config.map_err(io::Error::other)?);
+    let channel = Channel::new(gate.clone(), client, Transport::Tls { server_name });
+
+    // A client that can speak either version gets the server's, as translating costs a third of the speed.
+    let offers = |name: &[u8]| hello.client_hello().alpn().is_some_and(|mut all| all.any(|it| it == name));
+    let (has_choice, started) = (offers(b"h2") && offers(b"http/1.1"), Instant::now());
+    if has_choice && matches!(timeout(PROBE_TIMEOUT, channel.forwarder.speaks_http2(admitted)).await, Ok(Ok(false))) {
+        config.alpn_protocols.retain(|name| name != b"h2");
+    }
+    let mut stream = timeout_at(deadline + started.elapsed(), hello.into_stream(Arc::new(config))).await??;
     stream.get_mut().1.set_buffer_limit(Some(TLS_BUFFER));
     let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-    serve(Channel::new(gate.clone(), client, Transport::Tls { server_name }), admitted, Box::new(stream), is_http2)
-        .await
+    serve(channel, admitted, Box::new(stream), is_http2).await
 }
 
 pub async fn serve_plain(

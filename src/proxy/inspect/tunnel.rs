@@ -26,7 +26,7 @@ pub const WRONG_SERVER_NAME: &str = "the TLS server name is not the host connect
 pub struct Watched {
     gate: Arc<Gate>,
     admitted: Admitted,
-    /// Held where TLS is to be terminated. Then nothing is dialled before a request is allowed.
+    /// Held where TLS is to be terminated. Then the client is answered before anything is dialled.
     slot: Option<Slot>,
     upstream: Option<Stream>,
 }

@@ -1,6 +1,8 @@
 //! The binding for Node. It only translates: structured values cross as JSON text, and events wait in the mailbox
 //! until JavaScript takes them.
 
+// napi registers no function in a test build, where they would all seem unused.
+#[cfg_attr(test, allow(dead_code))]
 mod inspection;
 mod manager;
 mod sandbox;

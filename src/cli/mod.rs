@@ -35,7 +35,7 @@ fn dispatch(words: Vec<OsString>) -> Result<Status> {
         }
         [flag] if helper::FLAGS.contains(&flag) => return helper::answer(flag).map(done),
         ["--connect", host, port] => return connect::through_proxy(host, port).map(done),
-        ["--try", ref attempts @ ..] => return Ok(done(print(doctor::attempt(attempts)))),
+        ["--try", ref attempts @ ..] => return Ok(printed(doctor::attempt(attempts))),
         #[cfg(target_os = "macos")]
         ["--inside", descriptor] => return crate::backend::become_command(descriptor),
         #[cfg(target_os = "macos")]
@@ -46,14 +46,19 @@ fn dispatch(words: Vec<OsString>) -> Result<Status> {
         arguments::parse(words).map_err(|error| Error::Policy(format!("{error}. See `cordon --help`")))?;
     crate::log::start(options.debug);
     match action {
-        Action::Help => Ok(done(print(HELP))),
-        Action::Version => Ok(done(print(VERSION))),
-        Action::Schema => Ok(done(print(format_args!("{:#}", json_schema::document())))),
+        Action::Help => Ok(printed(HELP)),
+        Action::Version => Ok(printed(VERSION)),
+        Action::Schema => Ok(printed(format_args!("{:#}", json_schema::document()))),
         Action::Doctor => doctor::examine(options.json),
         Action::Check(question) => run::check(&options, &question),
         Action::Run(command) => run::run(&options, command, false),
         Action::Learn(command) => run::run(&options, command, true),
     }
+}
+
+fn printed(text: impl std::fmt::Display) -> Status {
+    print(text);
+    Status::Exited(0)
 }
 
 /// Unlike `println!`, these do not panic when the reader has gone.

@@ -64,9 +64,8 @@ impl Environment {
             Inherit::None => Some(config.env.keep.clone()),
         };
 
-        let chosen_temp = ["CLAUDE_CODE_TMPDIR", "CLAUDE_TMPDIR"].into_iter().filter_map(|name| host.get(name));
-        let chosen_temp =
-            chosen_temp.filter(|path| policy.defaults == Defaults::Srt && !path.is_empty()).cloned().next();
+        let mut chosen_temp = ["CLAUDE_CODE_TMPDIR", "CLAUDE_TMPDIR"].into_iter().filter_map(|name| host.get(name));
+        let chosen_temp = chosen_temp.find(|path| policy.defaults == Defaults::Srt && !path.is_empty()).cloned();
         let home = surroundings.private_home.clone().or_else(|| config.home.as_deref().map(|home| policy.anchor(home)));
         let mut changes = BTreeMap::from([
             ("SANDBOX_RUNTIME".to_owned(), Some("1".to_owned())),

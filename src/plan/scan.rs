@@ -19,10 +19,12 @@ const MAX_REMEMBERED_FOLDERS: usize = 200_000;
 const MAX_FOLDER_PATH: usize = 3500;
 const KERNEL_FOLDERS: [&str; 3] = ["/proc", "/sys", "/dev"];
 
+/// A folder, and the hash of what was sought in it.
+type Search = (PathBuf, u64);
+
 #[derive(Debug, Default)]
 pub struct Scanner {
-    /// By folder and by what was sought in it.
-    remembered: Mutex<HashMap<(PathBuf, u64), (Stamp, Arc<Listing>)>>,
+    remembered: Mutex<HashMap<Search, (Stamp, Arc<Listing>)>>,
     /// Whether each device's file system keeps change times that can be relied on.
     reliable: Mutex<HashMap<u64, bool>>,
     hasher: RandomState,
@@ -140,7 +142,7 @@ impl Scanner {
         matches
     }
 
-    fn remember(&self, key: (PathBuf, u64), stamp: Stamp, listing: Arc<Listing>) {
+    fn remember(&self, key: Search, stamp: Stamp, listing: Arc<Listing>) {
         let mut remembered = self.remembered.locked();
         if remembered.len() >= MAX_REMEMBERED_FOLDERS {
             remembered.clear();

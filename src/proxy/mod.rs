@@ -7,7 +7,7 @@ mod gate;
 mod http;
 pub mod inspect;
 mod relay;
-mod socks;
+pub mod socks;
 mod stream;
 pub(crate) mod trust;
 

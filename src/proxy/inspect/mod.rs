@@ -8,7 +8,7 @@ mod headers;
 mod request;
 pub mod secrets;
 mod sigv4;
-mod sniff;
+pub mod sniff;
 mod terminate;
 mod tunnel;
 

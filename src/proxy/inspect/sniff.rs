@@ -4,9 +4,7 @@
 use std::io::{self, ErrorKind};
 
 use rustls::server::Acceptor;
-use tokio::io::AsyncReadExt;
-
-use crate::proxy::Socket;
+use tokio::io::{AsyncRead, AsyncReadExt};
 
 const MAX_FIRST_LINE: usize = 8 << 10;
 const MAX_HELLO: usize = 64 << 10;
@@ -20,7 +18,7 @@ pub enum Protocol {
 }
 
 /// Reads into `seen` until it can tell. Nothing is lost if it is cancelled.
-pub async fn protocol(client: &mut Socket, seen: &mut Vec<u8>) -> io::Result<Protocol> {
+pub async fn protocol(client: &mut (impl AsyncRead + Unpin), seen: &mut Vec<u8>) -> io::Result<Protocol> {
     loop {
         match recognise(seen) {
             Some(protocol) => return Ok(protocol),
@@ -32,7 +30,7 @@ pub async fn protocol(client: &mut Socket, seen: &mut Vec<u8>) -> io::Result<Pro
 }
 
 /// Reads a TLS hello into `seen`, and gives the server name in it.
-pub async fn server_name(client: &mut Socket, seen: &mut Vec<u8>) -> io::Result<Option<String>> {
+pub async fn server_name(client: &mut (impl AsyncRead + Unpin), seen: &mut Vec<u8>) -> io::Result<Option<String>> {
     let (mut acceptor, mut fed) = (Acceptor::default(), 0);
     while fed < MAX_HELLO && (fed < seen.len() || read_more(client, seen).await?) {
         fed += acceptor.read_tls(&mut &seen[fed..])?;
@@ -43,7 +41,7 @@ pub async fn server_name(client: &mut Socket, seen: &mut Vec<u8>) -> io::Result<
     Err(ErrorKind::InvalidData.into())
 }
 
-async fn read_more(client: &mut Socket, seen: &mut Vec<u8>) -> io::Result<bool> {
+async fn read_more(client: &mut (impl AsyncRead + Unpin), seen: &mut Vec<u8>) -> io::Result<bool> {
     seen.reserve(4096);
     Ok(client.read_buf(seen).await? > 0)
 }

@@ -1,0 +1,35 @@
+// The README's examples, run as they stand.
+// Passes: namespaces, landlock
+import assert from 'node:assert/strict'
+import fs from 'node:fs'
+import { join } from 'node:path'
+import { test } from 'node:test'
+import { transformSync } from 'esbuild'
+import { packageRoot, run, succeeds, withholding, workspace, writeTree } from './support/index.mjs'
+
+const readme = fs.readFileSync(join(packageRoot, 'README.md'), 'utf8')
+const examples = [...readme.matchAll(/```ts\n(.*?)```/gs)].map(([, source]) => source)
+
+function install(root, source) {
+  const code = transformSync(source, { loader: 'ts', target: 'node20' }).code
+  writeTree(root, { 'example.mjs': code, 'node_modules/cordon-sandbox': { link: packageRoot } })
+  return [process.execPath, join(root, 'example.mjs')]
+}
+
+test('every example has a test here, and every link leads somewhere', () => {
+  assert.equal(examples.length, 2)
+  for (const [, target] of readme.matchAll(/\]\((.*?)\)/g)) assert.ok(fs.existsSync(join(packageRoot, target)), target)
+})
+
+test('the first example writes one file and is refused another', async (t) => {
+  const { root, read } = workspace(t)
+  assert.match(await succeeds(run(install(root, examples[0]))), /^kept\n .*filesystem\.allowWrite/)
+  assert.equal(read('notes.txt'), 'kept\n')
+})
+
+test('the fallback runs the command either way, and says when there is no sandbox', async (t) => {
+  const program = install(workspace(t).root, examples[1])
+  const [confined, bare] = [await run(program), await run([...withholding('container', 'landlock'), ...program])]
+  assert.deepEqual([confined.stdout, confined.stderr, bare.stdout], ['hello\n', '', 'hello\n'])
+  assert.match(bare.stderr, /^Running with no sandbox: .*namespaces/)
+})

@@ -91,6 +91,13 @@ impl FileRules {
         }
     }
 
+    /// Whether everything beneath `folder` may be written, whatever its name.
+    pub fn is_wholly_writable(&self, folder: &Path) -> bool {
+        let reaches =
+            |set: &PathSet| set.anchored_beneath(folder).next().is_some() || !set.patterns_reaching(folder).is_empty();
+        self.check_write(folder).is_ok() && !self.denies().into_iter().any(reaches)
+    }
+
     pub fn write_deny(&self, path: &Path) -> Option<Hit<'_>> {
         let is_unknown = |store: &Hit<'_>| self.git_stored.deepest(path).is_none_or(|known| known.depth <= store.depth);
         self.deny_write

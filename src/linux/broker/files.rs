@@ -1,9 +1,10 @@
 //! File calls: each is judged on the real path of what was resolved, then made on those same descriptors.
 
+use std::cell::RefCell;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -42,6 +43,7 @@ pub struct Files {
     pub devices: Vec<String>,
     move_lock: Option<Rc<File>>,
     umask_of: Option<(u32, Instant)>,
+    last_folder: RefCell<(PathBuf, bool)>,
 }
 
 impl Files {
@@ -72,6 +74,7 @@ impl Files {
             devices: plan.devices,
             move_lock: move_lock.map(Rc::new),
             umask_of: None,
+            last_folder: RefCell::default(),
         })
     }
 
@@ -104,8 +107,21 @@ impl Files {
         error
     }
 
+    /// Work comes a folder at a time, so the verdict on the last one is kept. It is about a path, and cannot go stale.
+    fn is_in_open_folder(&self, path: &Path) -> bool {
+        let Some(folder) = path.parent() else { return false };
+        let mut last = self.last_folder.borrow_mut();
+        if last.0.as_os_str() != folder.as_os_str() {
+            *last = (folder.to_owned(), self.rules.is_wholly_writable(folder));
+        }
+        last.1
+    }
+
     /// Whether a new name may appear at `place`. That something is there already is not a refusal: `mkdir -p` asks.
     pub fn permit_creation(&self, place: &Place, host: &Link) -> Outcome<()> {
+        if self.is_in_open_folder(&place.path) {
+            return Ok(());
+        }
         self.rules.check_write(&place.path).map_err(|denial| match place.kind() {
             Ok(_) => Errno::EXIST,
             Err(Errno::NOENT) => self.refuse(Access::Write, &place.path, denial, host),
@@ -115,6 +131,9 @@ impl Files {
 
     /// Whether the name at `place` may go. That nothing is there is not a refusal: `rm -f` asks.
     fn permit_removal(&self, place: &Place, host: &Link) -> Outcome<()> {
+        if self.is_in_open_folder(&place.path) {
+            return Ok(());
+        }
         let verdict = self.rules.check_write(&place.path).and_then(|()| moves::check_root(&self.rules, &place.path));
         verdict.map_err(|denial| {
             place.kind().err().unwrap_or_else(|| self.refuse(Access::Write, &place.path, denial, host))

@@ -133,7 +133,7 @@ impl Swaps {
     }
 
     fn up_to_last_match<'a>(&self, text: &'a [u8]) -> (Vec<u8>, &'a [u8]) {
-        let mut matches: Vec<(usize, &(Vec<u8>, Vec<u8>))> =
+        let mut matches: Vec<_> =
             self.0.iter().flat_map(|swap| memmem::find_iter(text, &swap.0).map(move |at| (at, swap))).collect();
         matches.sort_by_key(|(at, (from, _))| (*at, std::cmp::Reverse(from.len())));
         let (mut swapped, mut done) = (Vec::new(), 0);

@@ -171,3 +171,12 @@ test('a worker thread has a manager of its own, and a host exits by itself', asy
   await succeeds(inside(get('allowed.test')))
   await succeeds(run(['node', '-e', script]))
 })
+
+test("one command's deny narrows the host's network", async (t) => {
+  workspace(t)
+  await initialize(t, { network: {} })
+  const custom = { network: { deniedDomains: ['other.test'] } }
+  await succeeds(inside(get('allowed.test'), custom))
+  await fails(inside(get('other.test'), custom))
+  await succeeds(inside(get('other.test')))
+})

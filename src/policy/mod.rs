@@ -122,6 +122,7 @@ impl Policy {
     pub fn overridden(&self, custom: &Value, cwd: &Path) -> Result<Self> {
         let mut document = self.document.clone();
         layers::replace(&mut document, custom);
+        narrow_open_network(&mut document);
         let mut policy = Self::new(document, self.origin.clone(), self.defaults)?;
         let own = FileEntries::new(&policy.config, cwd, &self.origin.home)?;
         let entries = &mut policy.entries;
@@ -165,6 +166,17 @@ impl Policy {
 
     pub fn anchor(&self, path: &str) -> PathBuf {
         anchor(path, &self.cwd, &self.origin.home)
+    }
+}
+
+/// Under `SandboxManager`, a key that restricts brings the host's network back behind the gate, rather than throwing.
+pub fn narrow_open_network(document: &mut Value) {
+    let is_open = document["network"]["mode"] == "open";
+    if let Some(config) =
+        is_open.then(|| parse::typed(document).ok()).flatten().filter(|it| refuse_contradictions(it).is_err())
+    {
+        let lists_hosts = !config.network.allow_read.is_empty() || !config.network.allow_write.is_empty();
+        document["network"]["mode"] = if lists_hosts { "allowlist" } else { "monitor" }.into();
     }
 }
 

@@ -17,7 +17,7 @@ use crate::plan::Scanner;
 use crate::policy::config::{NetworkMode, PathEntry};
 use crate::policy::host::HostList;
 use crate::policy::parse::{self, Checked, Strictness};
-use crate::policy::{Defaults, Entry, Origin, Policy, is_allow_entry};
+use crate::policy::{Defaults, Entry, Origin, Policy, is_allow_entry, narrow_open_network};
 use crate::proxy::{self, Gate};
 use crate::wire::Door;
 use crate::{Error, Locked, Result, random};
@@ -238,10 +238,7 @@ fn read_policy(config: Value, origin: Origin) -> Result<(Policy, Vec<String>)> {
             .any(|key| !document["network"][key].is_null());
         if document["network"]["mode"].is_null() && !lost_a_key && !lists_hosts {
             document["network"]["mode"] = "open".into();
-            let is_narrowed = Policy::new(document.clone(), Arc::default(), Defaults::Srt).is_err();
-            if is_narrowed {
-                document["network"]["mode"] = "monitor".into();
-            }
+            narrow_open_network(&mut document);
             warnings
                 .push("network has no allowedDomains, so commands may reach every host. Give [] for none".to_owned());
         }

@@ -224,7 +224,7 @@ export const MEASURES = {
     },
   },
   limits: {
-    title: 'A build of thirty C files',
+    title: 'A build of ten C files',
     unit: 'ms',
     take(bench) {
       const cwd = join(bench.folder, 'building')
@@ -233,7 +233,7 @@ export const MEASURES = {
         join(cwd, 'unit.c'),
         `#include <stdio.h>\n${many(60, (n) => `int f${n}(int x) { return printf("%d", x * ${n}); }`).join('\n')}\n`,
       )
-      const command = 'for n in $(seq 30); do cc -O2 -c unit.c -o $n.o || exit; done'
+      const command = 'for n in $(seq 10); do cc -O2 -c unit.c -o $n.o || exit; done'
       return hosts(
         bench,
         9,

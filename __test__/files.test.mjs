@@ -237,9 +237,9 @@ test('credential stores are hidden until allowRead names them', async (t) => {
 
 test("Cordon's own files cannot be written, and hiding them changes nothing", async (t) => {
   const { work, path } = workspace(t, { 'settings.json': JSON.stringify({ filesystem: { allowWrite: ['.'] } }) })
-  fs.copyFileSync(cli, path('cordon'))
+  for (const ending of ['', '.node']) fs.copyFileSync(`${cli}${ending}`, path(`cordon${ending}`))
   const inside = (text) => run([`${work}/cordon`, '-s', 'settings.json', '-c', text])
-  for (const command of ['rm cordon', 'echo > settings.json', 'mv settings.json x'])
+  for (const command of ['rm cordon', 'rm cordon.node', 'echo > settings.json', 'mv settings.json x'])
     await fails(inside(command), command)
   await succeeds(inside('echo > other'))
   await succeeds((await sandbox(t, { filesystem: { denyRead: [packageRoot] } })).exec('true'))

@@ -110,6 +110,17 @@ test('it accepts what merely looks wrong, and rejects a wrong type by its path',
   await succeeds(inside(get('other.test')))
 })
 
+test('a value that srt runs with is read no less strictly, and does not throw', async (t) => {
+  workspace(t, { token: 'file', plain: 'plain', 'a/b/c/d/e/.bashrc': '' })
+  const credentials = { files: [{ path: 'token' }] }
+  const loose = { credentials, mandatoryDenySearchDepth: Number.POSITIVE_INFINITY }
+  await initialize(t, configWith({ ...loose, network: { strictAllowlist: 1 } }), async () => true)
+  await succeeds(inside(`cat plain && touch a/b/c/d/e/new && ${get('allowed.test')}`))
+  for (const command of ['cat token', 'touch a/b/c/d/e/.bashrc', get('other.test')]) await fails(inside(command))
+  manager.updateConfig(configWith({ network: { strictAllowlist: 0 } }))
+  await succeeds(inside(get('other.test')))
+})
+
 test('the ask callback and lists for one command widen the list, unless it is strict', async (t) => {
   workspace(t)
   const ask = async ({ host }) => host === 'api.test'

@@ -147,7 +147,7 @@ test('a mistyped key that restricts is an error', async () => {
   for (const [given, message] of [
     [{ filesystem: { denyRead: '~/.ssh' } }, /^filesystem\.denyRead: /],
     [{ network: { deniedDomains: [7] } }, /^network\.deniedDomains\[0\]: /],
-    [{ credentials: { envVars: [{ name: 'KEY' }] } }, /^credentials\.envVars\[0\]\.mode: /],
+    [{ credentials: { envVars: [{ name: 7 }] } }, /^credentials\.envVars\[0\]\.name: /],
   ]) {
     await assert.rejects(SandboxManager.initialize(config(given)), { code: 'ERR_POLICY', message })
   }

@@ -1,5 +1,22 @@
 'use strict'
-// srt's error classes. Cordon throws none of them; programs import them for `instanceof`.
+// Cordon's errors, which are plain ones with a `code`, and srt's classes, which programs import for `instanceof`.
+
+/**
+ * @param {string} code
+ * @param {string} message
+ */
+const failure = (code, message) => Object.assign(new Error(message), { code })
+
+/**
+ * A function that exists so that importing it works, and says why it does nothing more.
+ * @param {string} name
+ * @returns {(...given: unknown[]) => never}
+ */
+function unsupported(name, why = 'Cordon does not run on Windows') {
+  return () => {
+    throw failure('ERR_UNSUPPORTED', `${name} is unsupported: ${why}`)
+  }
+}
 
 class SandboxInitializeConflictError extends Error {
   name = 'SandboxInitializeConflictError'
@@ -40,4 +57,4 @@ class WindowsSandboxError extends Error {
   }
 }
 
-module.exports = { LinuxSandboxProfileError, SandboxInitializeConflictError, WindowsSandboxError }
+module.exports = { failure, unsupported, LinuxSandboxProfileError, SandboxInitializeConflictError, WindowsSandboxError }

@@ -2,7 +2,8 @@
 // Runs a command to its end and gathers its output.
 
 const { StringDecoder } = require('node:string_decoder')
-const { failure, shield } = require('./host.js')
+const { failure } = require('./errors.js')
+const { shield } = require('./host.js')
 const { Kept } = require('./kept.js')
 
 /** What a shell's exit statuses mean when the program itself could not be run. */

@@ -1,6 +1,7 @@
 'use strict'
 // This thread's one native host, and the delivery of what it posts.
 
+const { failure } = require('./errors.js')
 const { loadNative } = require('./native.js')
 
 /**
@@ -138,12 +139,4 @@ function homeFolder() {
   }
 }
 
-/**
- * @param {string} code
- * @param {string} message
- */
-function failure(code, message) {
-  return Object.assign(new Error(message), { code })
-}
-
-module.exports = { deliver, encode, failure, getHost, homeFolder, origin, receivers, shield, toAnswer, warn }
+module.exports = { deliver, encode, getHost, homeFolder, origin, receivers, shield, toAnswer, warn }

@@ -2,11 +2,10 @@
 // srt's SandboxManager. It is a plain object, since programs patch it in their tests.
 
 const { Callbacks } = require('./callbacks.js')
-const { deliver, encode, failure, getHost, origin, receivers, toAnswer, warn } = require('./host.js')
+const { failure, unsupported } = require('./errors.js')
+const { deliver, encode, getHost, origin, receivers, toAnswer, warn } = require('./host.js')
 const { loadNative } = require('./native.js')
-const { readConfigOf, writeConfigOf } = require('./srt-paths.js')
 const { SandboxViolationStore, keyOf } = require('./violation-store.js')
-const { unsupported } = require('./unsupported.js')
 
 /** @typedef {import('../index.js').ISandboxManager} Manager */
 /** @typedef {import('../index.js').SandboxRuntimeConfig} Config */
@@ -151,8 +150,8 @@ const SandboxManager = {
   },
 
   getConfig: () => config,
-  getFsReadConfig: () => readConfigOf(config, () => JSON.parse(getNative().fileLists())),
-  getFsWriteConfig: () => writeConfigOf(config),
+  getFsReadConfig: () => require('./srt-paths.js').readConfigOf(config, () => JSON.parse(getNative().fileLists())),
+  getFsWriteConfig: () => require('./srt-paths.js').writeConfigOf(config),
   getNetworkRestrictionConfig() {
     if (!config) return {}
     const { allowedDomains, deniedDomains } = config.network ?? { allowedDomains: [] }

@@ -41,10 +41,19 @@ function checkPlatform() {
     throw unsupported(`there is no sandbox for ${process.platform} on ${process.arch}`, cure)
   }
   if (process.platform !== 'linux') return
-  if (require('./srt-paths.js').getWslVersion() === '1') {
+  if (getWslVersion() === '1') {
     throw unsupported('WSL1 has no Linux kernel to confine a command', 'Upgrade with `wsl --set-version DISTRO 2`')
   }
   if (runsOnMusl()) throw unsupported('there is no build for musl', 'Use a system with glibc, such as Debian')
+}
+
+function getWslVersion() {
+  try {
+    const kernel = fs.readFileSync('/proc/version', 'utf8')
+    return /WSL(\d+)/i.exec(kernel)?.[1] ?? (/microsoft/i.test(kernel) ? '1' : undefined)
+  } catch {
+    return undefined
+  }
 }
 
 /** A system with glibc may have musl installed beside it. */
@@ -176,4 +185,4 @@ function unsupported(reason, cure) {
   return Object.assign(new Error(`${reason}. ${cure}`), { code: 'ERR_UNSUPPORTED', reason, cure })
 }
 
-module.exports = { loadNative }
+module.exports = { getWslVersion, loadNative }

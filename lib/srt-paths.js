@@ -1,7 +1,7 @@
 'use strict'
 // srt's descriptions of the file rules, and its small path helpers. Nothing here decides what a command may do.
 
-const { readFileSync, realpathSync } = require('node:fs')
+const { realpathSync } = require('node:fs')
 const { join, resolve } = require('node:path')
 const { homeFolder } = require('./host.js')
 
@@ -101,13 +101,4 @@ const writeRootsOf = ({ allowOnly, literalAllowOnly }) => [allowOnly ?? [], lite
 /** @param {string} path */
 const realPathOf = (path) => realpathSync.native(resolve(path))
 
-function getWslVersion() {
-  try {
-    const kernel = readFileSync('/proc/version', 'utf8')
-    return /WSL(\d+)/i.exec(kernel)?.[1] ?? (/microsoft/i.test(kernel) ? '1' : undefined)
-  } catch {
-    return undefined
-  }
-}
-
-module.exports = { getDefaultWritePaths, getWslVersion, readConfigOf, realPathOf, writeConfigOf, writeRootsOf }
+module.exports = { getDefaultWritePaths, readConfigOf, realPathOf, writeConfigOf, writeRootsOf }

@@ -1,7 +1,7 @@
 'use strict'
-// srt's exports for Windows. Each is spelt out, because that is how Node finds the names for `import`.
+// srt's exports for Windows.
 
-const { unsupported } = require('./unsupported.js')
+const { unsupported } = require('./errors.js')
 
 exports.buildGitConfigEnv = unsupported('buildGitConfigEnv')
 exports.checkWindowsDependenciesAsync = unsupported('checkWindowsDependenciesAsync')

@@ -1,6 +1,5 @@
-// Writes what follows from `cordon schema`: the JSON Schema, the policy's TypeScript types and the manual's key table.
+// Writes what follows from settings.schema.json: the policy's TypeScript types and the manual's key table.
 // With --check it writes nothing, and fails if one of them is out of date.
-import { execFileSync } from 'node:child_process'
 import { existsSync, readFileSync, writeFileSync } from 'node:fs'
 import { fileURLToPath } from 'node:url'
 
@@ -76,7 +75,7 @@ const TABLE_MARK = '<!-- `npm run types` writes the rest of this page. -->'
 
 const inRoot = (/** @type {string} */ name) => fileURLToPath(new URL(`../${name}`, import.meta.url))
 /** @type {Schema & { definitions: Record<string, Schema> }} */
-const root = JSON.parse(execFileSync(inRoot('native/cordon'), ['schema'], { encoding: 'utf8' }))
+const root = JSON.parse(readFileSync(inRoot('settings.schema.json'), 'utf8'))
 
 /**
  * The definition that a schema only points to, with its name in TypeScript.
@@ -170,7 +169,6 @@ function manual() {
 }
 
 const files = {
-  'settings.schema.json': `${JSON.stringify(root, null, 2)}\n`,
   'types/policy.d.ts': declarations(),
   'docs/policy.md': manual(),
 }

@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use serde::de::DeserializeOwned;
 
 use crate::error::Step;
-use crate::wire::Link;
+use crate::wire::{Link, borrowed};
 use crate::{Error, Result, VERSION, backend};
 
 pub const FLAGS: [&str; 3] = ["--probe", "--network", "--doorman"];
@@ -35,7 +35,9 @@ pub fn ask<T: DeserializeOwned>(executable: &Path, flag: &str) -> Result<(T, Vec
 /// The helper's side.
 pub fn answer(flag: &str) -> Result<()> {
     let link = Link::new(std::io::stdin().as_fd().try_clone_to_owned().step("take standard input")?.into());
-    let done = backend::run_helper(flag, &link)
-        .unwrap_or_else(|| link.send(&Ok::<_, String>((VERSION, backend::probe()?)), &[]).step("answer the host"));
+    let done = backend::run_helper(flag, &link).unwrap_or_else(|| {
+        let (features, namespaces) = backend::probe()?;
+        link.send(&Ok::<_, String>((VERSION, features)), &borrowed(&namespaces)).step("answer the host")
+    });
     done.or_else(|error| link.send(&Err::<(), _>(error.to_string()), &[]).map_err(|_| error))
 }

@@ -2,22 +2,25 @@
 //! command did.
 
 use std::ffi::OsString;
+use std::io::ErrorKind;
 use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 
 use nix::sys::signal::{SigSet, Signal};
-use rustix::process::{Resource, Rlimit, setrlimit};
+use rustix::process::{Pid, Resource, Rlimit, WaitOptions, setrlimit, waitpid};
 
-use crate::backend::{self, control};
 use crate::error::Step;
 use crate::outcome::{Ending, NOT_STARTED, Status, Usage};
+use crate::plan::Plan;
 use crate::wire::{Hello, Launch, Link, Order, Report};
-use crate::{Error, Result, sys};
+use crate::{Error, Result, backend, control, sys};
 
 /// What a back end is given to run.
 pub struct Job {
     pub launch: Launch,
     pub argv: Vec<OsString>,
-    /// The sandbox's user and network namespaces, if it keeps any.
+    /// A user and a network namespace that are ready to be joined, if the host has any.
     #[cfg_attr(target_os = "macos", expect(dead_code, reason = "macOS has none"))]
     pub namespaces: Vec<OwnedFd>,
     /// What the caller passed beyond the three standard streams.
@@ -26,31 +29,33 @@ pub struct Job {
     pub ends_with_parent: bool,
 }
 
+/// The command's tree is dead.
+pub struct Finished {
+    pub ending: Ending,
+    /// A process of Cordon's that is on its way out. It is reaped after the host has been told.
+    pub exiting: Option<Pid>,
+}
+
 /// `cordon launch TICKET PROGRAM ARGUMENTS…`
 pub fn launch(ticket: &str, argv: Vec<OsString>) -> Result<Ending> {
     let inherited = sys::take_inherited_descriptors().step("list the inherited descriptors")?;
     let (address, sealed) = ticket.split_once('.').ok_or_else(|| Error::Refused("the ticket is malformed".into()))?;
-    run(&Link::new(control::connect(address)?), sealed, argv, inherited, true)
+    let host = Link::new(control::connect(address)?);
+    // A host that refuses may hang up before it has read this. Its answer says why.
+    let _ = host.send(&Hello::new(sealed, &argv, std::process::id()), &[]);
+    run(&host, argv, inherited, true)
 }
 
-pub fn run(
-    host: &Link,
-    ticket: &str,
-    argv: Vec<OsString>,
-    inherited: Vec<OwnedFd>,
-    ends_with_parent: bool,
-) -> Result<Ending> {
-    let cwd = std::env::current_dir().unwrap_or_default().display().to_string();
-    let hello = Hello { ticket: ticket.to_owned(), command: describe(&argv), cwd, pid: std::process::id() };
-    // A host that refuses may hang up before it has read this. Its answer says why.
-    let _ = host.send(&hello, &[]);
-    let (launch, namespaces) = match host.receive().step("get the plan from the host")? {
-        (Order::Go(launch), namespaces) => (*launch, namespaces),
-        (Order::Refuse(reason), _) => return Err(Error::Refused(reason)),
-        (other, _) => return Err(Error::Refused(format!("the host sent {other:?} in place of a plan"))),
+pub fn run(host: &Link, argv: Vec<OsString>, inherited: Vec<OwnedFd>, ends_with_parent: bool) -> Result<Ending> {
+    let (launch, namespaces) = match host.receive().step("hear from the host")? {
+        (Order::Prepare(launch), namespaces) => (*launch, namespaces),
+        (other, _) => return Err(refusal(other)),
     };
     let explains_limits = launch.explains_limits;
-    let ended = backend::run(host, Job { launch, argv, namespaces, inherited, ends_with_parent });
+    let (ended, exiting) = match backend::run(host, Job { launch, argv, namespaces, inherited, ends_with_parent }) {
+        Ok(Finished { ending, exiting }) => (Ok(ending), exiting),
+        Err(error) => (Err(error), None),
+    };
     let ending = match &ended {
         Ok(ending) => *ending,
         Err(error) => {
@@ -59,25 +64,43 @@ pub fn run(
         }
     };
     if let Some(limit) = ending.limit.filter(|_| explains_limits) {
-        let _ = rustix::io::write(
-            rustix::stdio::stderr(),
-            format!("cordon: the command was ended by {limit}\n").as_bytes(),
-        );
+        let explanation = format!("cordon: the command was ended by {limit}\n");
+        let _ = rustix::io::write(rustix::stdio::stderr(), explanation.as_bytes());
     }
     // The caller reads the violations as soon as this process ends, so the host must have them by then.
     if host.send(&Report::Ended(ending), &[]).is_ok() {
         while host.receive().is_ok_and(|(order, _): (Order, _)| !matches!(order, Order::Done)) {}
     }
+    exiting.map(reap);
     ended
 }
 
-/// A shell's text, or a program with its arguments.
-fn describe(argv: &[OsString]) -> String {
-    let words: Vec<_> = argv.iter().map(|word| word.to_string_lossy()).collect();
-    match &words[..] {
-        [shell, flag, text] if flag == "-c" && shell.starts_with('/') && shell.ends_with("sh") => text.to_string(),
-        _ => crate::quote::join(words.iter().map(|word| &**word)),
+/// The child's exit status, unless a signal ended it.
+pub fn reap(child: Pid) -> Option<i32> {
+    rustix::io::retry_on_intr(|| waitpid(Some(child), WaitOptions::empty())).ok()??.1.exit_status()
+}
+
+/// Waits for the host to finish planning.
+pub fn receive_plan(host: &Link) -> Result<Plan> {
+    match host.receive().step("get the plan from the host")?.0 {
+        Order::Go(plan) => Ok(*plan),
+        other => Err(refusal(other)),
     }
+}
+
+fn refusal(order: Order) -> Error {
+    match order {
+        Order::Refuse(reason) => Error::Refused(reason),
+        _ => Error::Refused("the host spoke out of turn".into()),
+    }
+}
+
+/// Returns only if the program cannot be run, with a shell's status for that and what was printed.
+pub fn run_program(program: &mut Command) -> (u8, String) {
+    let error = program.exec();
+    let message = format!("cannot run {:?}: {error}", program.get_program());
+    let _ = rustix::io::write(rustix::stdio::stderr(), format!("cordon: {message}\n").as_bytes());
+    (if error.kind() == ErrorKind::NotFound { 127 } else { 126 }, message)
 }
 
 /// Ends this process with the command's status, or by the signal that ended it.

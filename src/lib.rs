@@ -1,9 +1,11 @@
 //! Cordon confines the commands of coding agents. Data flows one way: configuration, policy, plan, back end.
 
 pub mod cli;
+mod control;
 pub mod error;
 mod helper;
 mod launcher;
+mod limits;
 #[cfg(target_os = "linux")]
 mod linux;
 pub mod log;
@@ -22,6 +24,7 @@ mod sys;
 pub mod terminal;
 pub mod wire;
 
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use error::{Error, Result};
@@ -31,6 +34,11 @@ use linux as backend;
 use macos as backend;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// The library that lies beside the executable: Node's addon, and the command line's host.
+fn library_of(executable: &Path) -> PathBuf {
+    executable.with_file_name("cordon.node")
+}
 
 /// Locks a mutex even after a panic under it, so that one failed task does not fail every later one.
 pub trait Locked<T> {

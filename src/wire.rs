@@ -16,7 +16,7 @@ use tokio::io::Interest;
 
 use crate::backend::Features;
 use crate::outcome::{Ending, Limit};
-use crate::plan::Plan;
+use crate::plan::{Outline, Plan};
 use crate::policy::files::{Access, Denial};
 
 const MAX_MESSAGE: usize = 256 << 20;
@@ -33,6 +33,7 @@ const FLAGS: (SendFlags, RecvFlags) = (SendFlags::empty(), RecvFlags::empty());
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Hello {
     pub ticket: String,
+    /// A shell's text, or a program with its arguments.
     pub command: String,
     pub cwd: String,
     pub pid: u32,
@@ -41,8 +42,10 @@ pub struct Hello {
 /// From the host.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
-    /// With the user and network namespaces to join, if the sandbox keeps any.
-    Go(Box<Launch>),
+    /// With the user and network namespaces to join, if there are any.
+    Prepare(Box<Launch>),
+    Go(Box<Plan>),
+    /// In place of either of those.
     Refuse(String),
     /// SIGTERM to the whole tree.
     Terminate,
@@ -55,14 +58,16 @@ pub enum Order {
     Done,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Launch {
-    pub plan: Plan,
+    pub outline: Outline,
     pub features: Features,
     /// What a command must show at a `Door::Guarded`.
     pub password: String,
     /// Whether the command has network rules of its own, which others on its loopback must not borrow.
     pub has_own_network_rules: bool,
+    /// Whether other commands use the namespaces that come with this.
+    pub shares_network: bool,
     /// Whether to say on standard error which limit ended the command, since no event will.
     pub explains_limits: bool,
 }
@@ -134,6 +139,18 @@ struct Inbox {
     descriptors: VecDeque<OwnedFd>,
 }
 
+impl Hello {
+    pub fn new(ticket: &str, argv: &[OsString], pid: u32) -> Self {
+        let words: Vec<_> = argv.iter().map(|word| word.to_string_lossy()).collect();
+        let command = match &words[..] {
+            [shell, flag, text] if flag == "-c" && shell.starts_with('/') && shell.ends_with("sh") => text.to_string(),
+            _ => crate::quote::join(words.iter().map(|word| &**word)),
+        };
+        let cwd = std::env::current_dir().unwrap_or_default().display().to_string();
+        Self { ticket: ticket.to_owned(), command, cwd, pid }
+    }
+}
+
 impl Link {
     pub fn new(socket: UnixStream) -> Self {
         Self { socket }
@@ -170,6 +187,12 @@ impl Link {
     }
 }
 
+impl From<Link> for UnixStream {
+    fn from(link: Link) -> Self {
+        link.socket
+    }
+}
+
 impl AsFd for Link {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
@@ -202,6 +225,10 @@ impl AsyncLink {
             self.socket.async_io(Interest::READABLE, || self.inbox.fill(self.socket.as_fd())).await?;
         }
     }
+}
+
+pub fn borrowed(descriptors: &[OwnedFd]) -> Vec<BorrowedFd<'_>> {
+    descriptors.iter().map(AsFd::as_fd).collect()
 }
 
 fn encode(message: &impl Serialize, descriptors: usize) -> io::Result<Vec<u8>> {

@@ -8,7 +8,8 @@ use std::process::{Command, Output};
 
 use serde_json::{Value, json};
 
-const CORDON: &str = env!("CARGO_BIN_EXE_cordon");
+/// `npm test` builds this first. The executable needs the addon beside it, which Cargo's own copy lacks.
+const CORDON: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/native/cordon");
 
 /// Runs `words` in `folder`, which is writable.
 fn run(folder: &Path, mut settings: Value, words: &[&str]) -> Output {

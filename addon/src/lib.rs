@@ -54,10 +54,8 @@ impl Host {
             .enable_all()
             .build();
         let runtime = runtime.step("start the runtime").map_err(to_js)?;
-        let own_files =
-            own_files.into_iter().map(PathBuf::from).chain(cordon::sandbox::own_files::around(executable.as_ref()));
-        let hub = Hub::new(runtime.handle().clone(), executable.clone().into(), own_files.collect(), mailbox)
-            .map_err(to_js)?;
+        let own_files = own_files.into_iter().map(PathBuf::from).collect();
+        let hub = Hub::new(runtime.handle().clone(), executable.into(), own_files, mailbox).map_err(to_js)?;
         // The first command needs the answer, and JavaScript has other things to do until then.
         let probing = hub.clone();
         runtime.spawn_blocking(move || probing.features());
@@ -93,6 +91,13 @@ impl Drop for Host {
             runtime.shutdown_background();
         }
     }
+}
+
+/// What the executable calls, with no Node in the process.
+#[expect(unsafe_code, reason = "no other symbol has this name")]
+#[unsafe(no_mangle)]
+pub extern "C" fn cordon_serve(launcher: i32) -> ! {
+    cordon::cli::serve(launcher)
 }
 
 #[napi]

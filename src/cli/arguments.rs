@@ -7,7 +7,7 @@ use lexopt::prelude::*;
 
 use crate::sandbox::Question;
 
-pub const HELP: &str = "\
+const HELP: &str = "\
 Runs a command that can touch only the files and hosts that its settings name.
 
 Usage:
@@ -55,8 +55,7 @@ pub enum Action {
     Check(Question),
     Doctor,
     Schema,
-    Help,
-    Version,
+    Print(&'static str),
 }
 
 #[derive(Debug)]
@@ -84,8 +83,8 @@ pub fn parse(words: Vec<OsString>) -> Result<(Options, Action), lexopt::Error> {
             Some(Long("ends-with-parent")) => options.ends_with_parent = true,
             Some(Long("json")) => options.json = true,
             Some(Short('d') | Long("debug")) => options.debug = true,
-            Some(Short('V') | Long("version")) => return Ok((options, Action::Version)),
-            Some(Short('h') | Long("help")) => return Ok((options, Action::Help)),
+            Some(Short('V') | Long("version")) => return Ok((options, Action::Print(crate::VERSION))),
+            Some(Short('h') | Long("help")) => return Ok((options, Action::Print(HELP))),
             Some(Long(kind @ ("read" | "write" | "connect"))) if is_check => rest.push(kind.into()),
             Some(Value(word)) if is_check => rest.push(word),
             Some(Value(word))

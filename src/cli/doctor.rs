@@ -21,8 +21,8 @@ use crate::{Error, Result, backend, proxy, random, sys};
 pub type Trials = BTreeMap<Guarantee, (bool, bool)>;
 
 pub fn examine(as_json: bool) -> Result<Status> {
-    let executable = std::env::current_exe().step("find Cordon's own executable")?;
-    let features = backend::probe()?;
+    let executable = super::own_executable()?;
+    let (features, _) = backend::probe()?;
     let mut found = backend::enforcement(&features);
     let trials = match found.backend {
         Backend::None => Trials::new(),

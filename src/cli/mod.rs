@@ -1,9 +1,14 @@
-//! The `cordon` and `srt` executable.
+//! The `cordon` and `srt` command line.
+//!
+//! The executable holds only the launcher, so that it starts and forks quickly. Whatever needs a policy is done by
+//! [`serve`], in the library beside it, which is also Node's addon.
 
 mod arguments;
+mod check;
 mod connect;
 mod control;
 mod doctor;
+mod host;
 mod learn;
 mod run;
 mod settings;
@@ -11,17 +16,27 @@ mod settings;
 use std::ffi::OsString;
 use std::io::Write;
 
-use self::arguments::{Action, HELP};
+use self::arguments::{Action, Options};
+use crate::error::Step;
 use crate::outcome::{NOT_STARTED, Status};
-use crate::policy::json_schema;
-use crate::{Error, Result, VERSION, helper, launcher};
+use crate::{Error, Result, helper, launcher, sys};
 
+/// The executable's entry.
 pub fn main() -> ! {
-    let status = dispatch(std::env::args_os().skip(1).collect()).unwrap_or_else(|error| {
-        say(&error);
-        Status::Exited(if matches!(error, Error::Policy(_)) { 1 } else { NOT_STARTED })
-    });
-    launcher::exit_as(status)
+    sys::start_up();
+    end_with(dispatch(std::env::args_os().skip(1).collect()))
+}
+
+/// The library's entry. `launcher` is the descriptor that leads to the other half, when there is a command to run.
+pub fn serve(launcher: i32) -> ! {
+    end_with(read_command_line().and_then(|(options, action)| match action {
+        Action::Schema => Ok(printed(include_str!("../../settings.schema.json").trim_end())),
+        Action::Doctor => doctor::examine(options.json),
+        Action::Check(question) => check::answer(&options, &question),
+        Action::Run(command) => host::serve(&options, command, launcher, false),
+        Action::Learn(command) => host::serve(&options, command, launcher, true),
+        Action::Print(text) => Ok(printed(text)),
+    }))
 }
 
 fn dispatch(words: Vec<OsString>) -> Result<Status> {
@@ -42,18 +57,39 @@ fn dispatch(words: Vec<OsString>) -> Result<Status> {
         ["--log"] => return crate::backend::relay_log().map(done),
         _ => {}
     }
-    let (options, action) =
-        arguments::parse(words).map_err(|error| Error::Policy(format!("{error}. See `cordon --help`")))?;
-    crate::log::start(options.debug);
-    match action {
-        Action::Help => Ok(printed(HELP)),
-        Action::Version => Ok(printed(VERSION)),
-        Action::Schema => Ok(printed(format_args!("{:#}", json_schema::document()))),
-        Action::Doctor => doctor::examine(options.json),
-        Action::Check(question) => run::check(&options, &question),
-        Action::Run(command) => run::run(&options, command, false),
-        Action::Learn(command) => run::run(&options, command, true),
+    match read_command_line()? {
+        (options, Action::Run(_)) => run::run(&options, false),
+        (options, Action::Learn(_)) => run::run(&options, true),
+        (_, Action::Print(text)) => Ok(printed(text)),
+        _ => Err(enter_library(-1)),
     }
+}
+
+fn read_command_line() -> Result<(Options, Action)> {
+    let parsed = arguments::parse(std::env::args_os().skip(1).collect());
+    let (options, action) = parsed.map_err(|error| Error::Policy(format!("{error}. See `cordon --help`")))?;
+    crate::log::start(options.debug);
+    Ok((options, action))
+}
+
+/// Goes on in [`serve`]. Returns only if the library cannot be loaded.
+fn enter_library(launcher: i32) -> Error {
+    let entered = own_executable().map(|executable| sys::enter_library(&crate::library_of(&executable), launcher));
+    entered.map_or_else(|error| error, |cause| Error::Unsupported(format!("{cause}. Reinstall cordon-sandbox")))
+}
+
+/// With its links followed, as macOS would not.
+fn own_executable() -> Result<std::path::PathBuf> {
+    let given = std::env::current_exe();
+    if cfg!(target_os = "linux") { given } else { given.and_then(std::fs::canonicalize) }
+        .step("find Cordon's own executable")
+}
+
+fn end_with(outcome: Result<Status>) -> ! {
+    launcher::exit_as(outcome.unwrap_or_else(|error| {
+        say(&error);
+        Status::Exited(if matches!(error, Error::Policy(_)) { 1 } else { NOT_STARTED })
+    }))
 }
 
 fn printed(text: impl std::fmt::Display) -> Status {

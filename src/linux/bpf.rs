@@ -4,7 +4,9 @@
 
 use std::collections::BTreeMap;
 
-use libc::{BPF_ABS, BPF_ALU, BPF_AND, BPF_JA, BPF_JEQ, BPF_JGT, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, sock_filter};
+use libc::{
+    BPF_ABS, BPF_ALU, BPF_AND, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, sock_filter,
+};
 use syscalls::Sysno;
 
 #[cfg(target_arch = "x86_64")]
@@ -29,7 +31,7 @@ pub enum Action {
 }
 
 /// Compares 32 bits of an argument, after a mask.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Test {
     offset: u32,
     mask: u32,
@@ -42,7 +44,11 @@ pub struct Test {
 pub struct Argument(pub u32);
 
 #[derive(Default)]
-pub struct Rules(BTreeMap<u32, Vec<(Vec<Test>, Action)>>);
+pub struct Rules(BTreeMap<u32, Vec<Rule>>);
+
+type Rule = (Vec<Test>, Action);
+/// The rules of all calls from this number up to the next span's.
+type Span<'a> = (u32, &'a [Rule]);
 
 impl Argument {
     pub fn is(self, value: i32) -> Test {
@@ -87,7 +93,13 @@ impl Rules {
         let missing = verdict(Action::Fail(libc::ENOSYS));
         let mut program = vec![load(ARCH), jump(BPF_JEQ, ARCHITECTURE, 1, 0), missing];
         program.extend([load(NUMBER), jump(BPF_JGT, LAST_KNOWN_CALL, 0, 1), missing]);
-        program.extend(search(&self.0.iter().map(|(call, rules)| (*call, decide(rules))).collect::<Vec<_>>()));
+        // Neighbours that are treated alike share one branch. The kernel compiles each instruction at every launch.
+        let mut spans: Vec<Span<'_>> = Vec::new();
+        for call in 0..=LAST_KNOWN_CALL {
+            let rules = self.0.get(&call).map_or(&[][..], Vec::as_slice);
+            spans.extend(spans.last().is_none_or(|(_, last)| *last != rules).then_some((call, rules)));
+        }
+        program.extend(search(&spans));
         program
     }
 }
@@ -97,33 +109,32 @@ pub fn allow_all() -> [sock_filter; 1] {
 }
 
 /// A binary search, because the kernel runs the program for every call number when it is installed.
-fn search(calls: &[(u32, Vec<sock_filter>)]) -> Vec<sock_filter> {
-    match calls {
-        [] => allow_all().into(),
-        [(call, body)] => [&[jump(BPF_JEQ, *call, 1, 0), verdict(Action::Allow)], &body[..]].concat(),
-        _ => {
-            let (lower, upper) = calls.split_at(calls.len() / 2);
-            let (last_lower, lower) = (lower[lower.len() - 1].0, search(lower));
-            let head = [jump(BPF_JGT, last_lower, 0, 1), statement(BPF_JMP | BPF_JA, lower.len() as u32)];
-            [&head[..], &lower, &search(upper)].concat()
-        }
+fn search(spans: &[Span<'_>]) -> Vec<sock_filter> {
+    let (lower, upper) = spans.split_at(spans.len() / 2);
+    let Some(&(first_upper, rules)) = upper.first() else { return allow_all().into() };
+    if lower.is_empty() {
+        return decide(rules);
     }
+    let lower = search(lower);
+    let head = match u8::try_from(lower.len()) {
+        Ok(past_lower) => vec![jump(BPF_JGE, first_upper, past_lower, 0)],
+        Err(_) => vec![jump(BPF_JGE, first_upper, 0, 1), statement(BPF_JMP | BPF_JA, lower.len() as u32)],
+    };
+    [head, lower, search(upper)].concat()
 }
 
-fn decide(rules: &[(Vec<Test>, Action)]) -> Vec<sock_filter> {
+fn decide(rules: &[Rule]) -> Vec<sock_filter> {
     let mut body = Vec::new();
     for (tests, action) in rules {
-        for (index, test) in tests.iter().enumerate() {
-            // Past the tests that remain, three instructions each, and past the verdict.
-            let next_rule = (3 * (tests.len() - 1 - index) + 1) as u8;
-            let (if_equal, otherwise) = if test.equal { (0, next_rule) } else { (next_rule, 0) };
-            body.extend([
-                load(test.offset),
-                statement(BPF_ALU | BPF_AND | BPF_K, test.mask),
-                jump(BPF_JEQ, test.value, if_equal, otherwise),
-            ]);
+        // Built from its end, so that each test knows how far away the next rule is.
+        let mut rule = vec![verdict(*action)];
+        for test in tests.iter().rev() {
+            let (if_equal, otherwise) = if test.equal { (0, rule.len() as u8) } else { (rule.len() as u8, 0) };
+            rule.push(jump(BPF_JEQ, test.value, if_equal, otherwise));
+            rule.extend((test.mask != u32::MAX).then(|| statement(BPF_ALU | BPF_AND | BPF_K, test.mask)));
+            rule.push(load(test.offset));
         }
-        body.push(verdict(*action));
+        body.extend(rule.into_iter().rev());
         if tests.is_empty() {
             return body;
         }

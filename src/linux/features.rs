@@ -1,13 +1,14 @@
 //! Finds out what this host offers by doing each step, since some hosts grant a namespace and refuse the next call.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, WaitOptions, getpid, pidfd_getfd, pidfd_open, waitpid};
 use serde::{Deserialize, Serialize};
 
 use super::{bpf, mounts, namespaces, network};
 use crate::error::Step;
-use crate::wire::Link;
+use crate::launcher::reap;
+use crate::wire::{Link, borrowed};
 use crate::{Result, sys};
 
 /// Each `Err` says which step failed, and how.
@@ -24,19 +25,23 @@ pub struct Features {
     pub is_root: bool,
 }
 
-/// Forks, so the caller must have one thread.
-pub fn probe() -> Result<Features> {
+/// Also returns the user and network namespaces that it made, unused. Forks, so the caller must have one thread.
+pub fn probe() -> Result<(Features, Vec<OwnedFd>)> {
     let (answers, theirs) = Link::pair().step("make a socket pair")?;
     let Some(child) = sys::fork().step("start the probe")? else {
         try_everything(&theirs);
         sys::exit_now(0)
     };
     drop(theirs);
-    let next = || answers.receive().map_or_else(|_| Err("the probe was killed".to_owned()), |(answer, _)| answer);
-    let (seccomp, listener, descriptors, namespaces, fresh_proc) = (next(), next(), next(), next(), next());
+    let mut made = Vec::new();
+    let [seccomp, listener, descriptors, namespaces, fresh_proc] = std::array::from_fn(|_| {
+        let (answer, attached) = answers.receive().unwrap_or_else(|_| (Err("the probe was killed".into()), Vec::new()));
+        made.extend(attached);
+        answer
+    });
     // If it is still taking its namespaces down, it is reaped when this process ends.
     let _ = waitpid(Some(child), if namespaces.is_ok() { WaitOptions::NOHANG } else { WaitOptions::empty() });
-    Ok(Features {
+    let features = Features {
         namespaces,
         fresh_proc,
         seccomp,
@@ -44,34 +49,34 @@ pub fn probe() -> Result<Features> {
         landlock: sys::landlock_version(),
         takes_descriptors: descriptors.is_ok(),
         is_root: rustix::process::geteuid().is_root(),
-    })
+    };
+    Ok((features, made))
 }
 
+/// Each answer is sent as it is known, since a host's filter may kill the process that asks the next question.
 fn try_everything(link: &Link) {
-    let tell =
-        |tried: Result<()>| link.send(&tried.as_ref().map_err(ToString::to_string), &[]).is_ok() && tried.is_ok();
-    let filter = |listens| {
-        rustix::thread::set_no_new_privs(true)
-            .map_err(Into::into)
-            .and_then(|()| sys::install_filter(&bpf::allow_all(), listens))
+    let tell = |tried: Result<Vec<OwnedFd>>| {
+        let attached = borrowed(tried.as_deref().unwrap_or_default());
+        link.send(&tried.as_ref().map(drop).map_err(ToString::to_string), &attached).is_ok() && tried.is_ok()
     };
-    let with_listener = filter(true).map(drop).step("install a seccomp listener");
-    tell(if with_listener.is_ok() { Ok(()) } else { filter(false).map(drop).step("install a seccomp filter") });
+    let filter = |listens| {
+        rustix::thread::set_no_new_privs(true)?;
+        sys::install_filter(&bpf::allow_all(), listens).map(|_| Vec::new())
+    };
+    let with_listener = filter(true).step("install a seccomp listener");
+    tell(if with_listener.is_ok() { Ok(Vec::new()) } else { filter(false).step("install a seccomp filter") });
     tell(with_listener);
     let own = pidfd_open(getpid(), PidfdFlags::empty());
-    tell(
-        own.and_then(|own| pidfd_getfd(&own, std::os::fd::AsRawFd::as_raw_fd(&link.as_fd()), PidfdGetfdFlags::empty()))
-            .map(drop)
-            .step("take a descriptor"),
-    );
+    let taken = own.and_then(|own| pidfd_getfd(&own, link.as_fd().as_raw_fd(), PidfdGetfdFlags::empty()));
+    tell(taken.map(|_| Vec::new()).step("take a descriptor"));
 
-    let entered =
-        namespaces::enter(true, true).and_then(|()| network::bring_up()).and_then(|()| mounts::try_each_kind());
-    if tell(entered) {
-        match sys::fork() {
-            // Unmounting it is slow, so the answer goes first.
-            Ok(None) => drop(tell(mounts::fresh_proc().map(std::mem::forget))),
-            Ok(Some(init)) => drop(waitpid(Some(init), WaitOptions::empty())),
+    let entered = namespaces::enter(true, true).and_then(|()| network::bring_up());
+    if tell(entered.and_then(|()| mounts::try_each_kind()).and_then(|()| namespaces::open_user_and_network())) {
+        // Unmounting it is slow, so the answer goes first.
+        match sys::spawn_in_place(&mut || {
+            u8::from(tell(mounts::fresh_proc().map(std::mem::forget).map(|()| Vec::new())))
+        }) {
+            Ok(init) => drop(reap(init)),
             Err(error) => drop(tell(Err(error).step("start a process in a new namespace"))),
         }
     }

@@ -1,35 +1,35 @@
 //! The first process inside. It confines itself, starts the command, reaps, and takes the whole tree with it.
 
 use std::ffi::OsString;
-use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use rustix::io::Errno;
-use rustix::process::{self, Pid, Resource, Rlimit, WaitOptions};
+use rustix::process::{self, Pid, WaitOptions};
 use serde::{Deserialize, Serialize};
 
 use super::broker::{self, Links};
 use super::cgroup::Accounts;
+use super::command::{Start, Started};
 use super::landlock::Wall;
-use super::limits::Meter;
+use super::meter::Meter;
 use super::mounts::Root;
 use super::processes::{Stat, Tree};
-use super::strategy::{FileDuty, Strategy};
+use super::strategy::Strategy;
 use super::streams::{HostStream, Streams};
-use super::{bpf, filter, namespaces};
+use super::{bpf, namespaces};
 use crate::error::Step;
 use crate::launcher::Signals;
-use crate::outcome::{Ending, NOT_STARTED, Status};
+use crate::limits::Schedule;
+use crate::outcome::{Ending, Status};
 use crate::output::Output;
 use crate::plan::Plan;
 use crate::plan::environment::Variables;
 use crate::streams::wait_for;
 use crate::wire::{Link, Report};
-use crate::{Error, Result, sys};
+use crate::{Result, sys};
 
 pub struct Setup {
     pub plan: Plan,
@@ -71,11 +71,11 @@ pub enum FromInit {
 
 struct Running {
     command: Pid,
-    /// Closes when the command's program starts, or says why it did not.
-    start: Link,
+    failure: Option<String>,
     group: Pid,
     tree: Tree,
     meter: Meter,
+    schedule: Schedule,
     output: Option<Output>,
 }
 
@@ -120,81 +120,23 @@ fn start(setup: Setup, root: Option<Root>, mut streams: Streams, broker: Option<
     let wall = Wall::for_writes(plan, strategy, &streams)?;
     wall.raise()?;
 
-    let (start, to_init) = Link::pair().step("make a socket pair")?;
-    let Some(command) = sys::fork().step("start the command")? else { become_command(&setup, &wall, &to_init) };
-    drop(to_init);
+    let start = Start::prepare(&setup, wall)?;
+
+    let Setup { plan, strategy, accounts, shares_group, .. } = setup;
+    let mut meter = Meter::new(&plan, &strategy);
+    // `RLIMIT_NPROC` does not bind root.
+    let schedule = Schedule::new(plan.limits, !strategy.counts_forks && process::geteuid().is_root());
+    let broker = broker.map(|broker| broker.spawn(plan)).transpose().step("start the broker")?;
+    // With no mounts the broker judges the program, which takes the /proc entry of a process on init's memory. For
+    // that moment Landlock alone keeps commands out of init.
+    namespaces::set_private(strategy.has_namespaces)?;
+    let Started { pid: command, failure } = start.run(accounts.as_ref(), broker)?;
+    namespaces::set_private(true)?;
+    meter.accounts = accounts;
     streams.release(true);
-    let (confined, mut listener): (Result<(), String>, _) = start.receive().step("hear from the command")?;
-    confined.map_err(Error::Unsupported)?;
-    let group = if setup.shares_group || !strategy.has_own_pids { command } else { process::getpid() };
-    let (meter, tree) =
-        (Meter::new(&setup.plan, &setup.strategy, setup.accounts), Tree::beneath_init(setup.strategy.has_own_pids));
-    if let Some((broker, listener)) = broker.zip(listener.pop()) {
-        broker.spawn(setup.plan, listener).step("start the broker")?;
-    }
     output.as_mut().map(Output::start).transpose().step("start counting output")?;
-    Ok(Running { command, start, group, tree, meter, output })
-}
-
-fn become_command(setup: &Setup, wall: &Wall, to_init: &Link) -> ! {
-    if let Err(error) = confine_command(setup, wall, to_init) {
-        let _ = to_init.send(&Err::<(), _>(error.to_string()), &[]);
-        sys::exit_now(NOT_STARTED)
-    }
-    let error = match setup.argv.split_first() {
-        Some((program, arguments)) => {
-            std::process::Command::new(program).args(arguments).env_clear().envs(&setup.variables).exec()
-        }
-        None => io::Error::from(ErrorKind::NotFound),
-    };
-    let message = format!("cannot run {:?}: {error}", setup.argv.first().cloned().unwrap_or_default());
-    let _ = rustix::io::write(rustix::stdio::stderr(), format!("cordon: {message}\n").as_bytes());
-    let _ = to_init.send(&Err::<(), _>(message), &[]);
-    sys::exit_now(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
-}
-
-fn confine_command(setup: &Setup, wall: &Wall, to_init: &Link) -> Result<()> {
-    let Setup { plan, strategy, .. } = setup;
-    setup.accounts.iter().for_each(Accounts::join);
-    if !setup.shares_group && !strategy.has_own_pids {
-        // Outside a process namespace, nothing shields init from a signal to its own group.
-        process::setpgid(None, None).step("start a process group")?;
-        let _ = rustix::termios::tcsetpgrp(rustix::stdio::stdin(), process::getpid());
-    }
-    wall.raise()?;
-    if !strategy.has_namespaces {
-        Wall::for_programs(plan)?.raise()?;
-    }
-    // The broker reads this process's arguments from its very next call.
-    namespaces::set_private(false)?;
-    let listener = sys::install_filter(&filter::program(plan, strategy, setup.shares_group), strategy.has_broker)
-        .step("install the seccomp filter")?;
-    to_init
-        .send(&Ok::<(), String>(()), listener.as_ref().map(AsFd::as_fd).as_slice())
-        .step("hand over the seccomp listener")?;
-    drop(listener);
-
-    if let Some(limit) = plan.limits.max_processes.filter(|_| strategy.has_namespaces && !strategy.counts_forks) {
-        // The count is for the user namespace, where the launcher, init and init's threads also are.
-        let ours = 2 + u64::from(strategy.has_broker) + plan.limits.max_output_bytes.map_or(0, |_| Output::THREADS);
-        lower_limit(Resource::Nproc, limit.get().saturating_add(ours)).step("apply limits.maxProcesses")?;
-    }
-    if strategy.files >= FileDuty::Changes {
-        // The kernel creates a core file with no call for the broker to judge.
-        lower_limit(Resource::Core, 0).step("forbid core files")?;
-    }
-    if let Some(limit) = plan.limits.max_file_descriptors {
-        lower_limit(Resource::Nofile, limit.get()).step("apply limits.maxFileDescriptors")?;
-    }
-    setup.signals.original.thread_set_mask().step("unblock signals")?;
-    filter::denied_calls(plan)
-        .map_or(Ok(()), |program| sys::install_filter(&program, false).map(drop))
-        .step("apply denySyscalls")
-}
-
-fn lower_limit(resource: Resource, limit: u64) -> rustix::io::Result<()> {
-    let limit = Some(process::getrlimit(resource).maximum.map_or(limit, |present| present.min(limit)));
-    process::setrlimit(resource, Rlimit { current: limit, maximum: limit })
+    let group = if shares_group || !strategy.has_own_pids { command } else { process::getpid() };
+    Ok(Running { command, failure, group, tree: Tree::beneath_init(strategy.has_own_pids), meter, schedule, output })
 }
 
 impl Running {
@@ -206,7 +148,7 @@ impl Running {
         let mut waits_for_all = false;
         let mut is_killed = false;
         while self.reap(&mut status) && (status.is_none() || waits_for_all) && limit.is_none() && !is_killed {
-            let [ordered, _] = wait_for([Some(launcher.as_fd()), Some(children.as_fd())], self.meter.next_reading())
+            let [ordered, _] = wait_for([Some(launcher.as_fd()), Some(children.as_fd())], self.schedule.next)
                 .step("wait for the command")?;
             let _ = children.read_signal();
             match ordered.then(|| launcher.receive()) {
@@ -217,20 +159,19 @@ impl Running {
                 Some(_) => is_killed = true,
                 None => {}
             }
-            limit = self.meter.read_if_due(&mut self.tree, self.output.as_ref(), |report| {
-                drop(launcher.send(&FromInit::Tell(report), &[]))
-            });
+            let warn = |report| drop(launcher.send(&FromInit::Tell(report), &[]));
+            limit = self.schedule.check(|| self.meter.read(&mut self.tree, self.output.as_ref()), warn);
         }
         self.tree.end();
         limit = limit.or(self.meter.enforced_by_kernel());
-        if let Ok((Err::<(), String>(reason), _)) = self.start.receive() {
+        if let Some(reason) = self.failure.take() {
             let _ = launcher.send(&FromInit::Tell(Report::Failed(reason)), &[]);
         }
         if let Some(output) = &self.output {
-            limit = limit.or(output.drain(launcher.as_fd(), is_killed, self.meter.deadline()));
+            limit = limit.or(output.drain(launcher.as_fd(), is_killed, self.schedule.deadline()));
         }
         let status = status.filter(|_| limit.is_none()).unwrap_or(Status::Signalled(libc::SIGKILL));
-        Ok(Ending { status, limit, usage: self.meter.usage() })
+        Ok(Ending { status, limit, usage: self.meter.usage(self.schedule.elapsed_ms()) })
     }
 
     /// Collects the children that have ended. False when none is left.

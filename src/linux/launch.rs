@@ -1,59 +1,54 @@
 //! The launcher's set-up, as one straight list of steps. Any failure stops the command before it exists.
 
 use std::fs::File;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 
 use rustix::process::{PidfdFlags, getpid, pidfd_open, set_child_subreaper};
 
 use super::cgroup::Cgroup;
 use super::init::{self, Setup};
-use super::mounts::Root;
+use super::mounts::{Parts, Root};
 use super::strategy::Strategy;
 use super::streams::{Streams, Terminal};
 use super::supervise::{Confinement, Supervisor};
 use super::{layout, namespaces, network};
 use crate::error::Step;
-use crate::launcher::{Job, Signals};
-use crate::outcome::Ending;
+use crate::launcher::{Finished, Job, Signals, receive_plan};
 use crate::plan::environment::ProxyAddress;
-use crate::plan::{Network, Plan, links};
+use crate::plan::{Network, links};
 use crate::wire::{Launch, Link, Report};
 use crate::{Result, sys};
 
-pub fn run(host: &Link, job: Job) -> Result<Ending> {
-    let Job {
-        launch: Launch { plan, features, password, has_own_network_rules, .. },
-        argv,
-        namespaces: shared,
-        inherited,
-        ends_with_parent,
-    } = job;
-    let mut strategy = Strategy::choose(&plan, &features)?;
+pub fn run(host: &Link, job: Job) -> Result<Finished> {
+    let Job { launch, argv, namespaces: ready, inherited, ends_with_parent } = job;
+    let Launch { outline, features, .. } = &launch;
+    let mut strategy = Strategy::outline(outline, features)?;
     let streams = Streams { extra: inherited };
+    let host_streams = streams.on_host_mounts();
     let terminal = Terminal::find();
+    let parent = ends_with_parent.then(super::processes::watch_parent).transpose()?.flatten();
+    let (_cgroup, accounts) = outline.run_as.is_none().then(|| Cgroup::create(&outline.limits)).flatten().unzip();
+    let proxy = enter_namespaces(host, &launch, &strategy, ready);
+    let parts = (proxy.is_ok() && strategy.has_namespaces).then(|| Parts::gather(streams.terminal_path()));
+    // A host that refuses hangs up, and its reason is the better one.
+    let (plan, proxy) = (receive_plan(host)?, proxy?);
     // From here a signal waits its turn, rather than ending the launcher half-way.
     let signals = Signals::hold(terminal.is_some())?;
-    let parent = ends_with_parent.then(super::processes::watch_parent).transpose()?.flatten();
+    strategy.fit(&plan, features)?;
+    strategy.fit_streams(&plan, &host_streams);
     let cwd = match &plan.cwd {
         Some(cwd) => links::resolve(cwd.as_ref()).real,
         None => std::env::current_dir().unwrap_or_else(|_| PathBuf::from("/")),
     };
-    let host_streams = streams.on_host_mounts();
-    strategy.fit_streams(&plan, &host_streams);
-
-    let (_cgroup, accounts) = plan.run_as.is_none().then(|| Cgroup::create(&plan.limits)).flatten().unzip();
-
-    let proxy = enter_namespaces(host, &plan, &strategy, &shared, has_own_network_rules.then_some(password))?;
-    drop(shared);
     // No command may read this process's ticket or variables, or use its socket.
     namespaces::set_private(true)?;
     let mut confinement = Confinement::default();
-    if strategy.has_namespaces {
+    if let Some(parts) = parts.transpose()? {
         // Taking mounts down waits for the kernel's readers, which the host can do in the background.
         let _ = File::open("/proc/self/ns/mnt").and_then(|mounts| host.send(&Report::Discard, &[mounts.as_fd()]));
         let mounts = layout::lower(&plan, &strategy);
-        confinement.root = Some(Root::build(mounts, &plan, &cwd, streams.terminal_path())?);
+        confinement.root = Some(Root::build(parts, mounts, &plan, &cwd)?);
         if strategy.uses_placeholders {
             confinement.use_placeholders(host)?;
         }
@@ -104,28 +99,32 @@ pub fn run(host: &Link, job: Job) -> Result<Ending> {
 /// Returns how the command finds its gate, unless it is on the host's network.
 fn enter_namespaces(
     host: &Link,
-    plan: &Plan,
+    launch: &Launch,
     strategy: &Strategy,
-    shared: &[std::os::fd::OwnedFd],
-    password: Option<String>,
+    ready: Vec<OwnedFd>,
 ) -> Result<Option<ProxyAddress>> {
+    let Launch { outline, shares_network, .. } = launch;
     let mut proxy = None;
-    if let [user, network] = shared {
+    if let [user, network] = &ready[..]
+        && strategy.has_namespaces
+        && outline.network != Network::Host
+    {
         namespaces::join(user, network)?;
-        proxy = Some(network::open_doors(host, &plan.network, true, strategy.has_broker, password)?);
+        let password = launch.has_own_network_rules.then(|| launch.password.clone());
+        proxy = Some(network::open_doors(host, &outline.network, *shares_network, strategy.has_broker, password)?);
     }
-    if let Some(identity) = plan.run_as.filter(|identity| (identity.uid, identity.gid) != namespaces::own_ids()) {
+    if let Some(identity) = outline.run_as.filter(|identity| (identity.uid, identity.gid) != namespaces::own_ids()) {
         namespaces::become_user(identity).step("become the user of runAs")?;
         // Changing user made `/proc/self` root's, and the id maps are written there.
         namespaces::set_private(!strategy.has_namespaces)?;
     }
-    let needs_network = plan.network != Network::Host && proxy.is_none();
+    let needs_network = outline.network != Network::Host && proxy.is_none();
     if strategy.has_namespaces {
         namespaces::enter(strategy.has_own_pids, needs_network)?;
     }
     if needs_network && strategy.has_namespaces {
         network::bring_up()?;
-        proxy = Some(network::open_doors(host, &plan.network, false, strategy.has_broker, None)?);
+        proxy = Some(network::open_doors(host, &outline.network, false, strategy.has_broker, None)?);
     } else if needs_network {
         // Nothing listens on these ports: the broker turns a connection to them into one to the gate.
         let connector = std::env::current_exe().ok().map(|path| path.display().to_string());

@@ -4,6 +4,7 @@
 mod bpf;
 mod broker;
 mod cgroup;
+mod command;
 pub mod control;
 mod cures;
 mod features;
@@ -12,7 +13,7 @@ mod init;
 mod landlock;
 mod launch;
 mod layout;
-mod limits;
+mod meter;
 mod mounts;
 mod namespaces;
 mod network;
@@ -32,7 +33,7 @@ pub use self::launch::run;
 pub use self::network::{SharedNetwork, run_helper};
 pub use self::placeholders::Placeholder;
 pub use self::processes::usage_beneath;
-pub use self::strategy::{assess, enforcement};
+pub use self::strategy::{assess, choose, enforcement};
 use crate::policy::config::Identity;
 
 /// Does file work with no more rights than `runAs` gives a command.

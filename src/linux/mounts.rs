@@ -3,6 +3,7 @@
 //! The new root is stacked on the old one, and only init moves into it. The launcher still sees the host's tree by
 //! ordinary paths, which is where it takes binds from, now and whenever the host replaces a protected file.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Write};
@@ -32,6 +33,8 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
 const NO_SETUID: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID;
 const INERT: MountAttrFlags = NO_SETUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
 const READ_ONLY: MountAttrFlags = INERT.union(MountAttrFlags::MOUNT_ATTR_RDONLY);
+/// Read-only, so that root cannot change the modes of the host's nodes. Writing to a device still works.
+const NODE: MountAttrFlags = NO_SETUID.union(MountAttrFlags::MOUNT_ATTR_RDONLY);
 /// In the scaffold: a file that nobody may open, and a folder with nothing in it.
 const BLANK_FILE: &str = "blank";
 const BLANK_FOLDER: &str = "empty";
@@ -41,19 +44,46 @@ pub struct Root {
     top: OwnedFd,
     /// A tmpfs under the new root, out of the command's sight. Entry `N` in it is what mount `N` shows.
     scaffold: OwnedFd,
-    devices: Vec<PathBuf>,
-    terminal: Option<PathBuf>,
+    /// What goes into `/dev`, by name, until it has been put there.
+    devices: RefCell<Vec<(PathBuf, OwnedFd)>>,
     aliases: usize,
+}
+
+/// The mounts that every root has, made while the plan is awaited.
+pub struct Parts {
+    scaffold: OwnedFd,
+    host: OwnedFd,
+    devices: Vec<(PathBuf, OwnedFd)>,
+}
+
+impl Parts {
+    pub fn gather(terminal: Option<PathBuf>) -> Result<Self> {
+        make_private()?;
+        let mut devices = copy_devices(DEVICES)?;
+        // The caller's terminal is not in the new /dev/pts, and `ttyname` searches /dev for it.
+        devices.extend(terminal.and_then(|path| Some(("console".into(), copy(CWD, path, NODE).ok()?))));
+        let shm = new_file_system("tmpfs", &[("mode", "1777")], INERT).step("mount /dev/shm")?;
+        let pts = new_file_system("devpts", &[("ptmxmode", "0666"), ("mode", "0620"), ("max", "256")], NO_SETUID);
+        devices.extend([("shm".into(), shm), ("pts".into(), pts.step("mount /dev/pts")?)]);
+        Ok(Self {
+            scaffold: new_file_system("tmpfs", &[("mode", "755")], INERT).step("mount a tmpfs")?,
+            host: copy(CWD, "/", INERT).step("copy the host's mounts")?,
+            devices,
+        })
+    }
 }
 
 impl Root {
     /// Makes every mount but those of `/proc`, which only a process in the new process namespace can make.
-    pub fn build(mounts: Vec<Mount>, plan: &Plan, cwd: &Path, terminal: Option<PathBuf>) -> Result<Self> {
-        make_private()?;
-        let scaffold = new_file_system("tmpfs", &[("mode", "755")], INERT).step("mount a tmpfs")?;
+    pub fn build(parts: Parts, mounts: Vec<Mount>, plan: &Plan, cwd: &Path) -> Result<Self> {
+        let Parts { scaffold, host, mut devices } = parts;
+        devices.splice(..0, copy_devices(plan.devices.iter().map(String::as_str))?);
         let host = match mounts.first().map(|root| &root.cover) {
             Some(Cover::Hidden) | None => None,
-            Some(cover) => Some(copy(CWD, "/", attributes(cover)).step("copy the host's mounts")?),
+            Some(cover) => {
+                sys::restrict_mounts(host.as_fd(), attributes(cover)).step("restrict the host's mounts")?;
+                Some(host)
+            }
         };
         let stack = || {
             attach(&scaffold, &locate(CWD, "/")?)?;
@@ -66,8 +96,7 @@ impl Root {
             attach(&top, &scaffold).map(|()| top)
         };
         let top = stack().step("stack the new root")?;
-        let devices = DEVICES.into_iter().chain(plan.devices.iter().map(String::as_str)).map(PathBuf::from).collect();
-        let root = Self { mounts, top, scaffold, devices, terminal, aliases: 0 };
+        let root = Self { mounts, top, scaffold, devices: devices.into(), aliases: 0 };
         root.make_where(|mount| !mount.path.starts_with("/proc"))?;
         for link in plan.files.links.iter().map(Path::new) {
             root.copy_link(link).step(format_args!("keep the link {link:?}"))?;
@@ -223,27 +252,10 @@ impl Root {
     }
 
     fn fill_devices(&self, skeleton: &Path, dev: &OwnedFd) -> io::Result<()> {
-        let add = |name: &Path, source: OwnedFd| {
-            make_entry(&self.scaffold, &skeleton.join(name), is_folder(&source)?)?;
-            attach(&source, &locate(dev, name)?)
-        };
-        // Read-only, so that root cannot change the modes of the host's nodes. Writing to a device still works.
-        let node = |path: &Path| copy(CWD, path, NO_SETUID | MountAttrFlags::MOUNT_ATTR_RDONLY);
-        for device in &self.devices {
-            match node(device) {
-                Err(error) if is_absence(&error) => {}
-                source => add(device.strip_prefix("/dev").unwrap_or(device), source?)?,
-            }
+        for (name, source) in self.devices.take() {
+            make_entry(&self.scaffold, &skeleton.join(&name), is_folder(&source)?)?;
+            attach(&source, &locate(dev, name)?)?;
         }
-        // The caller's terminal is not in the new /dev/pts, and `ttyname` searches /dev for it.
-        if let Some(Ok(terminal)) = self.terminal.as_deref().map(node) {
-            add("console".as_ref(), terminal)?;
-        }
-        add("shm".as_ref(), new_file_system("tmpfs", &[("mode", "1777")], INERT)?)?;
-        add(
-            "pts".as_ref(),
-            new_file_system("devpts", &[("ptmxmode", "0666"), ("mode", "0620"), ("max", "256")], NO_SETUID)?,
-        )?;
         DEVICE_LINKS.into_iter().try_for_each(|(name, target)| {
             already_there_is_fine(fs::symlinkat(target, &self.scaffold, skeleton.join(name)))
         })
@@ -274,6 +286,17 @@ pub fn try_each_kind() -> Result<()> {
 pub fn fresh_proc() -> Result<OwnedFd> {
     let attributes = if rustix::process::geteuid().is_root() { READ_ONLY } else { INERT };
     new_file_system("proc", &[], attributes | MountAttrFlags::MOUNT_ATTR_NOEXEC).step("mount a fresh /proc")
+}
+
+fn copy_devices<'a>(paths: impl IntoIterator<Item = &'a str>) -> Result<Vec<(PathBuf, OwnedFd)>> {
+    let copy = |path: &str| match copy(CWD, path, NODE) {
+        Err(error) if is_absence(&error) => None,
+        node => Some(
+            node.map(|node| (relative(path.strip_prefix("/dev").unwrap_or(path).as_ref()).into(), node))
+                .step(format_args!("pass {path} in")),
+        ),
+    };
+    paths.into_iter().filter_map(copy).collect()
 }
 
 fn make_private() -> Result<()> {

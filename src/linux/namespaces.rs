@@ -35,6 +35,12 @@ pub fn enter_user_namespace(others: CloneFlags) -> Result<()> {
     Ok(())
 }
 
+/// This process's own, for others to [`join`].
+pub fn open_user_and_network() -> Result<Vec<OwnedFd>> {
+    let open = |kind| std::fs::File::open(format!("/proc/self/ns/{kind}")).map(OwnedFd::from).step("open a namespace");
+    ["user", "net"].into_iter().map(open).collect()
+}
+
 /// Joins a sandbox's network namespace. Root needs no user namespace for that, and could not change its user in one.
 pub fn join(user: &OwnedFd, network: &OwnedFd) -> Result<()> {
     if geteuid().is_root() && setns(network, CloneFlags::CLONE_NEWNET).is_ok() {

@@ -1,6 +1,5 @@
 //! Sets up a network namespace: loopback, and the listeners that are the only way out of it.
 
-use std::fs::File;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -19,7 +18,7 @@ use crate::error::Step;
 use crate::plan::Network;
 use crate::plan::environment::ProxyAddress;
 use crate::proxy::dns::{self, NAME_SERVER, STAND_IN_MASK, StandIns};
-use crate::wire::{AsyncLink, Door, Link, Report};
+use crate::wire::{AsyncLink, Door, Link, Report, borrowed};
 use crate::{Error, Result, sys};
 
 /// srt's, which programs may have written down.
@@ -149,11 +148,9 @@ pub fn run_helper(flag: &str, link: &Link) -> Option<Result<()>> {
 fn make_namespaces(link: &Link) -> Result<()> {
     namespaces::enter_user_namespace(CloneFlags::CLONE_NEWNET)?;
     bring_up()?;
-    let send = || {
-        let (user, network) = (File::open("/proc/self/ns/user")?, File::open("/proc/self/ns/net")?);
-        link.send(&Ok::<(), String>(()), &[user.as_fd(), network.as_fd(), name_server()?.as_fd()])
-    };
-    send().step("hand over the namespaces")
+    let mut made = namespaces::open_user_and_network()?;
+    made.push(name_server().step("open the name server")?.into());
+    link.send(&Ok::<(), String>(()), &borrowed(&made)).step("hand over the namespaces")
 }
 
 fn serve_connections(link: &Link) -> Result<()> {

@@ -3,7 +3,7 @@
 use super::features::Features;
 use super::streams::HostStream;
 use crate::outcome::{Backend, Enforcement};
-use crate::plan::{Network, Plan};
+use crate::plan::{Network, Outline, Plan};
 use crate::policy::config::{AbsentNames, Guarantee};
 use crate::{Error, Result};
 
@@ -64,8 +64,14 @@ pub fn enforcement(features: &Features) -> Enforcement {
     }
 }
 
+pub fn choose(outline: &Outline, features: &Features) -> Result<Backend> {
+    Ok(Strategy::outline(outline, features)?.enforcement.backend)
+}
+
 pub fn assess(plan: &Plan, features: &Features, shares_network: bool) -> Result<Enforcement> {
-    let Strategy { mut enforcement, has_namespaces, has_broker, .. } = Strategy::choose(plan, features)?;
+    let mut strategy = Strategy::outline(&plan.outline(), features)?;
+    strategy.fit(plan, features)?;
+    let Strategy { mut enforcement, has_namespaces, has_broker, .. } = strategy;
     if shares_network && has_namespaces && !has_broker {
         enforcement.warnings.push("with no broker, only programs that honour proxy variables reach the network".into());
     }
@@ -73,10 +79,11 @@ pub fn assess(plan: &Plan, features: &Features, shares_network: bool) -> Result<
 }
 
 impl Strategy {
-    pub fn choose(plan: &Plan, features: &Features) -> Result<Self> {
-        let options = &plan.linux;
+    /// As much as can be settled before the file rules are known. [`Self::fit`] changes no namespace.
+    pub fn outline(outline: &Outline, features: &Features) -> Result<Self> {
+        let options = &outline.linux;
         let mut strategy = Self::for_host(features, options.allow_host_proc, options.allow_user_namespaces)?;
-        let is_root = plan.run_as.map_or(features.is_root, |identity| identity.uid == 0);
+        let is_root = outline.run_as.map_or(features.is_root, |identity| identity.uid == 0);
         if options.allow_user_namespaces && strategy.has_namespaces && is_root {
             let cause = "as root, a nested sandbox could reach the kernel's settings in /proc";
             return Err(Error::unenforceable(
@@ -85,29 +92,27 @@ impl Strategy {
                 "add runAs, or run the host as another user",
             ));
         }
-        if plan.run_as.is_some_and(|it| !features.is_root && (it.uid, it.gid) != super::namespaces::own_ids()) {
+        if outline.run_as.is_some_and(|it| !features.is_root && (it.uid, it.gid) != super::namespaces::own_ids()) {
             return Err(Error::unenforceable("runAs", "the host is not root", "run the host as root, or drop runAs"));
         }
-        strategy.fit_files(plan, features)?;
-        if plan.unix_sockets.is_none() {
-            strategy.unix_sockets = UnixGuard::Nothing;
-            strategy.enforcement.guarantees.insert(Guarantee::UnixSockets, false);
-        }
-        if plan.network == Network::Host {
+        strategy.counts_forks =
+            outline.limits.max_processes.is_some() && strategy.has_broker && (is_root || !strategy.has_namespaces);
+        if outline.network == Network::Host {
             strategy.enforcement.guarantees.insert(Guarantee::Network, false);
         }
-        strategy.counts_forks =
-            plan.limits.max_processes.is_some() && strategy.has_broker && (is_root || !strategy.has_namespaces);
-        if let Some(missing) = plan.required.iter().find(|it| strategy.enforcement.guarantees.get(it) != Some(&true)) {
-            let cause = Some(strategy.enforcement.warnings.join("; ")).filter(|it| !it.is_empty());
-            let cause = cause.unwrap_or_else(|| "the policy itself gives it up".to_owned());
-            return Err(Error::unenforceable(
-                format_args!("require {:?}", missing.name()),
-                cause,
-                "see `cordon doctor`",
-            ));
-        }
         Ok(strategy)
+    }
+
+    pub fn fit(&mut self, plan: &Plan, features: &Features) -> Result<()> {
+        self.fit_files(plan, features)?;
+        if plan.unix_sockets.is_none() {
+            self.unix_sockets = UnixGuard::Nothing;
+            self.enforcement.guarantees.insert(Guarantee::UnixSockets, false);
+        }
+        let Enforcement { guarantees, warnings, .. } = &self.enforcement;
+        let Some(missing) = plan.required.iter().find(|it| guarantees.get(it) != Some(&true)) else { return Ok(()) };
+        let cause = if warnings.is_empty() { "the policy itself gives it up".to_owned() } else { warnings.join("; ") };
+        Err(Error::unenforceable(format_args!("require {:?}", missing.name()), cause, "see `cordon doctor`"))
     }
 
     /// A file that the caller passes in is not on the sandbox's mounts, so only the broker can keep its mode.

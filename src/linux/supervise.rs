@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use rustix::process::{Pid, WaitOptions, waitpid};
+use rustix::process::Pid;
 
 use super::init::{FromInit, Reach, ToInit};
 use super::mounts::Root;
@@ -13,7 +13,7 @@ use super::placeholders::{self, Placeholder};
 use super::processes::Tree;
 use super::watch::Watch;
 use crate::error::Step;
-use crate::launcher::Signals;
+use crate::launcher::{Finished, Signals, reap};
 use crate::outcome::{Ending, Status, Usage};
 use crate::streams::wait_for;
 use crate::wire::{Link, Order, Report};
@@ -71,14 +71,14 @@ impl Confinement {
 }
 
 impl Supervisor<'_> {
-    pub fn run(mut self) -> Result<Ending> {
+    pub fn run(mut self) -> Result<Finished> {
         let mut host_is_gone = false;
-        let ended = self.follow(&mut host_is_gone);
+        let heard = self.follow(&mut host_is_gone);
         // Init ends the tree when this closes, if it has not already.
         drop(self.to_init);
         drop(self.to_broker);
-        let reaped = rustix::io::retry_on_intr(|| waitpid(Some(self.init), WaitOptions::empty()));
-        let init_status = reaped.ok().flatten().and_then(|(_, status)| status.exit_status());
+        let has_ended_tree = matches!(heard, Ok(Some(_)));
+        let init_status = if has_ended_tree { Some(0) } else { reap(self.init) };
         if self.may_leave_orphans && init_status != Some(0) {
             Tree::beneath_self().end_confined();
         }
@@ -88,13 +88,15 @@ impl Supervisor<'_> {
         if host_is_gone {
             self.confinement.clean_up();
         }
-        match init_status {
-            Some(1..) => Err(Error::Unsupported("the sandbox's broker failed, so the command was ended".into())),
-            _ => ended,
+        if let Some(1..) = init_status {
+            return Err(Error::Unsupported("the sandbox's broker failed, so the command was ended".into()));
         }
+        let killed = Ending { status: Status::Signalled(libc::SIGKILL), limit: None, usage: Usage::default() };
+        Ok(Finished { ending: heard?.unwrap_or(killed), exiting: has_ended_tree.then_some(self.init) })
     }
 
-    fn follow(&mut self, host_is_gone: &mut bool) -> Result<Ending> {
+    /// `None` if init went without a word.
+    fn follow(&mut self, host_is_gone: &mut bool) -> Result<Option<Ending>> {
         let signals = SignalFd::with_flags(&self.signals.held, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)
             .step("receive signals")?;
         let mut next_check = self.confinement.root.is_some().then(|| Instant::now() + WATCH_AFTER);
@@ -109,8 +111,12 @@ impl Supervisor<'_> {
             ];
             let [init, host, signal, parent, broker, files] =
                 wait_for(sources, next_check).step("wait for the command")?;
-            if init && let Some(ending) = self.hear_init()? {
-                return Ok(ending);
+            match init.then(|| self.to_init.receive()) {
+                Some(Ok((FromInit::Ended(ending), _))) => return Ok(Some(ending)),
+                Some(Ok((FromInit::Broke(reason), _))) => return Err(Error::Unsupported(reason)),
+                Some(Ok((FromInit::Tell(report), _))) => drop(self.host.send(&report, &[])),
+                Some(Err(_)) => return Ok(None),
+                None => {}
             }
             if host {
                 *host_is_gone = !self.hear_host();
@@ -132,17 +138,6 @@ impl Supervisor<'_> {
                 }
                 self.confinement.refresh(self.host)?;
                 next_check = self.confinement.watch.is_none().then(|| Instant::now() + POLL_EVERY);
-            }
-        }
-    }
-
-    fn hear_init(&mut self) -> Result<Option<Ending>> {
-        match self.to_init.receive() {
-            Ok((FromInit::Ended(ending), _)) => Ok(Some(ending)),
-            Ok((FromInit::Broke(reason), _)) => Err(Error::Unsupported(reason)),
-            Ok((FromInit::Tell(report), _)) => Ok(self.host.send(&report, &[]).ok().and(None)),
-            Err(_) => {
-                Ok(Some(Ending { status: Status::Signalled(libc::SIGKILL), limit: None, usage: Usage::default() }))
             }
         }
     }

@@ -33,6 +33,11 @@ pub fn cures(features: &Features, _executable: &Path) -> Vec<String> {
     cure.into_iter().collect()
 }
 
+#[cfg(target_os = "macos")]
+pub fn choose(_: &crate::plan::Outline, features: &Features) -> Result<Backend> {
+    Ok(for_host(features)?.backend)
+}
+
 pub fn assess(plan: &Plan, features: &Features, shares_network: bool) -> Result<Enforcement> {
     let mut enforcement = for_host(features)?;
     refuse_what_cannot_hold(plan, features)?;

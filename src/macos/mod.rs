@@ -14,6 +14,6 @@ mod system;
 mod tests;
 
 #[cfg(target_os = "macos")]
-pub use self::assess::{Features, assess, cures, enforcement};
+pub use self::assess::{Features, assess, choose, cures, enforcement};
 #[cfg(target_os = "macos")]
 pub use self::system::*;

@@ -2,6 +2,7 @@
 
 pub mod environment;
 mod files;
+mod folder;
 pub mod links;
 mod protected;
 mod readable;
@@ -34,7 +35,7 @@ pub struct Plan {
     pub cwd: Option<OsString>,
     /// The sandbox's private temporary folder.
     pub temp: OsString,
-    /// A file that the sandbox's brokers lock, so that one command's rename cannot race another's check.
+    /// A file that the sandbox's brokers lock, so that one command's rename cannot race another's check of a pattern.
     pub move_lock: Option<OsString>,
     pub limits: Limits,
     pub run_as: Option<Identity>,
@@ -42,6 +43,15 @@ pub struct Plan {
     pub required: Vec<Guarantee>,
     pub linux: LinuxOptions,
     pub macos: MacOptions,
+}
+
+/// The part of a plan that takes no search, so that a launcher can start on it while the rest is made.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Outline {
+    pub network: Network,
+    pub limits: Limits,
+    pub run_as: Option<Identity>,
+    pub linux: LinuxOptions,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -87,7 +97,6 @@ pub struct Surroundings {
     /// Holds the private folders of every sandbox of this user.
     pub scratch_root: PathBuf,
     pub temp: PathBuf,
-    pub move_lock: Option<PathBuf>,
     pub private_home: Option<PathBuf>,
     /// Files that steer the next launch: Cordon's own, the settings, the audit log.
     pub own_files: Vec<PathBuf>,
@@ -112,28 +121,16 @@ pub struct Overrides {
     pub env: BTreeMap<String, String>,
 }
 
-impl Plan {
-    pub fn new(policy: &Policy, surroundings: &Surroundings, overrides: &Overrides, scanner: &Scanner) -> Self {
-        let config = &policy.config;
-        let files = FilePlan::new(policy, surroundings, scanner);
+impl Outline {
+    pub fn new(policy: &Policy) -> Self {
+        let Policy { config, network, .. } = policy;
         Self {
             network: match config.network.mode {
                 NetworkMode::Open => Network::Host,
-                _ => Network::Gated {
-                    host_ports: policy.network.host_ports(),
-                    named_ports: policy.network.named_ports(),
-                },
+                _ => Network::Gated { host_ports: network.host_ports(), named_ports: network.named_ports() },
             },
-            unix_sockets: (!config.network.allow_all_unix_sockets)
-                .then(|| listed_sockets(policy, surroundings, &files)),
-            environment: Environment::new(policy, surroundings, overrides),
-            cwd: overrides.cwd.as_deref().or(config.cwd.as_ref().map(|_| ".")).map(|cwd| policy.anchor(cwd).into()),
-            temp: surroundings.temp.clone().into(),
-            move_lock: surroundings.move_lock.clone().map(OsString::from),
             limits: config.limits,
             run_as: config.run_as,
-            devices: config.filesystem.allow_devices.clone(),
-            required: config.require.clone(),
             linux: LinuxOptions {
                 absent_names: config.filesystem.absent_names,
                 report_reads: config.filesystem.report_reads,
@@ -141,6 +138,28 @@ impl Plan {
                 allow_user_namespaces: config.allow_nested_user_namespaces,
                 allow_host_proc: config.enable_weaker_nested_sandbox,
             },
+        }
+    }
+}
+
+impl Plan {
+    pub fn new(policy: &Policy, surroundings: &Surroundings, overrides: &Overrides, scanner: &Scanner) -> Self {
+        let config = &policy.config;
+        let Outline { network, limits, run_as, linux } = Outline::new(policy);
+        let files = FilePlan::new(policy, surroundings, scanner);
+        Self {
+            network,
+            unix_sockets: (!config.network.allow_all_unix_sockets)
+                .then(|| listed_sockets(policy, surroundings, &files)),
+            environment: Environment::new(policy, surroundings, overrides),
+            cwd: overrides.cwd.as_deref().or(config.cwd.as_ref().map(|_| ".")).map(|cwd| policy.anchor(cwd).into()),
+            temp: surroundings.temp.clone().into(),
+            move_lock: None,
+            limits,
+            run_as,
+            devices: config.filesystem.allow_devices.clone(),
+            required: config.require.clone(),
+            linux,
             macos: MacOptions {
                 allow_by_default: config.default == Some(Stance::Allow),
                 allow_local_binding: config.network.allow_local_binding,
@@ -155,6 +174,10 @@ impl Plan {
             },
             files,
         }
+    }
+
+    pub fn outline(&self) -> Outline {
+        Outline { network: self.network.clone(), limits: self.limits, run_as: self.run_as, linux: self.linux.clone() }
     }
 
     pub fn temp(&self) -> &Path {

@@ -7,7 +7,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use super::files::{FilePlan, Placeholder};
-use super::scan::Scanner;
+use super::scan::{Listing, Scanner};
 use super::{links, worktree};
 use crate::policy::Policy;
 
@@ -44,7 +44,7 @@ pub fn guard(plan: &mut FilePlan, policy: &Policy, roots: &[PathBuf], scanner: &
         }
         // A command can make a root look like a repository, but cannot rename it.
         if !is_repository || !root.iter().any(|name| name.as_encoded_bytes().ends_with(b".git")) {
-            guard.search(root, depth, true);
+            guard.search(root, depth);
         }
     }
 }
@@ -61,12 +61,26 @@ fn is_sought(entry: &OsStr) -> bool {
 }
 
 impl Guard<'_> {
-    fn search(&mut self, folder: &Path, depth: u8, is_root: bool) {
-        let Ok(listing) = self.scanner.list(folder, "protected names", is_sought) else {
-            // Its owner could open it again, and it may hold anything.
-            let source = "the protection of a folder that could not be searched for protected names";
-            return self.plan.rules.protected.insert(PathRule::literal(folder, source));
-        };
+    /// A level at a time, so that a wide one can be listed on several threads.
+    fn search(&mut self, root: &Path, depth: u8) {
+        let mut level = vec![root.to_owned()];
+        for below in (0..depth).rev() {
+            let listings = self.scanner.list_all(&level, "protected names", is_sought);
+            for (folder, listing) in std::mem::take(&mut level).into_iter().zip(listings) {
+                let Ok(listing) = listing else {
+                    // Its owner could open it again, and it may hold anything.
+                    let source = "the protection of a folder that could not be searched for protected names";
+                    self.plan.rules.protected.insert(PathRule::literal(folder, source));
+                    continue;
+                };
+                self.protect_names(&folder, &listing, below + 1 == depth);
+                let inner = listing.folders.iter().filter(|name| below > 0 && *name != "node_modules");
+                level.extend(inner.map(|name| folder.join(name)));
+            }
+        }
+    }
+
+    fn protect_names(&mut self, folder: &Path, listing: &Listing, is_root: bool) {
         let git = listing.found.iter().find(|name| name.eq_ignore_ascii_case(GIT_FILE));
         let absent_too = is_root || git.is_some();
         for (name, placeholder) in names().filter(|_| absent_too || !listing.found.is_empty()) {
@@ -78,9 +92,6 @@ impl Guard<'_> {
         }
         if git.is_some() {
             self.git_entry(folder);
-        }
-        for name in listing.folders.iter().filter(|name| depth > 1 && *name != "node_modules") {
-            self.search(&folder.join(name), depth - 1, false);
         }
     }
 

@@ -2,14 +2,17 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, Metadata};
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::MetadataExt;
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
+use std::thread::Builder;
 use std::time::{Duration, SystemTime};
 
+use rustix::fs::{FileType, Mode, OFlags, Stat};
+
+use super::folder::for_each_entry;
 use super::links::{self, Resolved};
 use crate::Locked;
 use crate::policy::glob::{Glob, Progress};
@@ -17,10 +20,12 @@ use crate::policy::glob::{Glob, Progress};
 const MAX_REMEMBERED_FOLDERS: usize = 200_000;
 /// A deeper folder counts as one that cannot be listed, since its children may be too long to name.
 const MAX_FOLDER_PATH: usize = 3500;
+const FOLDERS_FOR_A_THREAD: usize = 80;
+const MAX_THREADS: usize = 4;
 const KERNEL_FOLDERS: [&str; 3] = ["/proc", "/sys", "/dev"];
 
 /// A folder, and the hash of what was sought in it.
-type Search = (PathBuf, u64);
+type Search = (OsString, u64);
 
 #[derive(Debug, Default)]
 pub struct Scanner {
@@ -70,17 +75,20 @@ impl Scanner {
         if KERNEL_FOLDERS.iter().any(|kernel| folder.as_os_str() == *kernel) {
             return Ok(Arc::default());
         }
-        // The dot makes this fail for a folder that can be read and not entered.
-        let listing = fs::metadata(folder.join(".")).and_then(|status| {
-            let key = (folder.to_owned(), self.hasher.hash_one(query));
-            let stamp =
-                Stamp { device: status.dev(), inode: status.ino(), changed: (status.ctime(), status.ctime_nsec()) };
-            if let Some((_, listing)) = self.remembered.locked().get(&key).filter(|(known, _)| *known == stamp) {
-                return Ok(listing.clone());
-            }
-            let settled = self.is_settled(folder, &status);
-            let listing = Arc::new(read_folder(folder, is_sought)?);
-            if settled {
+        // The dot makes these fail for a folder that can be read and not entered.
+        let key = (folder.join(".").into_os_string(), self.hasher.hash_one(query));
+        let known = self.remembered.locked().get(&key).cloned();
+        if let Some((stamp, listing)) = known
+            && rustix::fs::stat(&key.0).is_ok_and(|status| Stamp::of(&status) == stamp)
+        {
+            return Ok(listing);
+        }
+        let opened = rustix::fs::open(&key.0, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
+        let listing = opened.map_err(io::Error::from).and_then(|opened| {
+            let stamp = Stamp::of(&rustix::fs::fstat(&opened)?);
+            let is_settled = self.is_settled(folder, stamp);
+            let listing = Arc::new(read_folder(opened, is_sought)?);
+            if is_settled {
                 self.remember(key, stamp, listing.clone());
             }
             Ok(listing)
@@ -89,6 +97,27 @@ impl Scanner {
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(Arc::default()),
             other => other,
         }
+    }
+
+    /// Lists many folders, on several threads when there are enough to pay for them.
+    pub fn list_all(
+        &self,
+        folders: &[PathBuf],
+        query: &str,
+        is_sought: impl Fn(&OsStr) -> bool + Sync,
+    ) -> Vec<io::Result<Arc<Listing>>> {
+        let list = |share: &[PathBuf]| share.iter().map(|it| self.list(it, query, &is_sought)).collect::<Vec<_>>();
+        let threads = (folders.len() / FOLDERS_FOR_A_THREAD).clamp(1, MAX_THREADS);
+        let mut shares = folders.chunks(folders.len().div_ceil(threads).max(1));
+        let own = shares.next().unwrap_or_default();
+        std::thread::scope(|scope| {
+            let helpers: Vec<_> = shares.map(|it| (it, Builder::new().spawn_scoped(scope, || list(it)))).collect();
+            let mut listings = list(own);
+            for (share, helper) in helpers {
+                listings.extend(helper.ok().and_then(|helper| helper.join().ok()).unwrap_or_else(|| list(share)));
+            }
+            listings
+        })
     }
 
     /// What `globs` match beneath `base` just now.
@@ -151,11 +180,22 @@ impl Scanner {
     }
 
     /// A second change within one tick of the file system's clock would leave the same stamp.
-    fn is_settled(&self, folder: &Path, status: &Metadata) -> bool {
-        let tick = Duration::from_millis(if status.ctime_nsec() == 0 { 2000 } else { 25 });
-        let changed = Duration::new(status.ctime().unsigned_abs(), status.ctime_nsec().try_into().unwrap_or_default());
+    fn is_settled(&self, folder: &Path, Stamp { device, changed: (seconds, nanoseconds), .. }: Stamp) -> bool {
+        let tick = Duration::from_millis(if nanoseconds == 0 { 2000 } else { 25 });
+        let changed = Duration::new(seconds.unsigned_abs(), nanoseconds.try_into().unwrap_or_default());
         SystemTime::UNIX_EPOCH.elapsed().is_ok_and(|now| now > changed.saturating_add(tick))
-            && *self.reliable.locked().entry(status.dev()).or_insert_with(|| is_local(folder))
+            && *self.reliable.locked().entry(device).or_insert_with(|| is_local(folder))
+    }
+}
+
+impl Stamp {
+    #[allow(clippy::unnecessary_cast, reason = "these types differ from system to system")]
+    fn of(status: &Stat) -> Self {
+        Self {
+            device: status.st_dev as u64,
+            inode: status.st_ino,
+            changed: (status.st_ctime, status.st_ctime_nsec as i64),
+        }
     }
 }
 
@@ -166,20 +206,18 @@ fn is_searched_anyway(base: &Path, folder: &Path, globs: &[&Glob], live: &[(usiz
     })
 }
 
-fn read_folder(folder: &Path, is_sought: impl Fn(&OsStr) -> bool) -> io::Result<Listing> {
+fn read_folder(folder: OwnedFd, is_sought: impl Fn(&OsStr) -> bool) -> io::Result<Listing> {
     let mut listing = Listing::default();
-    for entry in fs::read_dir(folder)? {
-        let entry = entry?;
-        let name = entry.file_name();
-        match entry.file_type() {
-            Ok(kind) if kind.is_symlink() => listing.links.push(name.clone()),
-            Ok(kind) if kind.is_dir() && !is_sought(&name) => listing.folders.push(name.clone()),
-            _ => {}
+    for_each_entry(&folder, |name, kind| {
+        if kind == FileType::Symlink {
+            listing.links.push(name.into());
         }
-        if is_sought(&name) {
-            listing.found.push(name);
+        if is_sought(name) {
+            listing.found.push(name.into());
+        } else if kind == FileType::Directory {
+            listing.folders.push(name.into());
         }
-    }
+    })?;
     listing.links.sort();
     Ok(listing)
 }

@@ -4,7 +4,6 @@
 use std::collections::BTreeMap;
 use std::num::{NonZeroU16, NonZeroU64};
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -13,7 +12,8 @@ use super::inspection::{CredentialsConfig, MitmProxyConfig, RequestRule, TargetH
 /// Declares a section of the configuration: camel-case keys, all of them optional.
 macro_rules! section {
     ($($item:item)*) => {$(
-        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+        #[cfg_attr(test, derive(schemars::JsonSchema))]
         #[serde(default, rename_all = "camelCase", expecting = "an object")]
         $item
     )*};
@@ -22,7 +22,8 @@ macro_rules! section {
 /// Declares a choice between a few words.
 macro_rules! choice {
     ($($item:item)*) => {$(
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        #[cfg_attr(test, derive(schemars::JsonSchema))]
         #[serde(rename_all = "camelCase")]
         $item
     )*};
@@ -32,7 +33,7 @@ pub(super) use {choice, section};
 
 section! {
     /// What a sandbox allows. Every key is optional.
-    #[schemars(rename = "Policy")]
+    #[cfg_attr(test, schemars(rename = "Policy"))]
     pub struct Config {
         /// For editors: where the JSON Schema is.
         #[serde(rename = "$schema")]
@@ -253,25 +254,28 @@ choice! {
 }
 
 /// A path or a pattern. The object form is never a pattern.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(untagged, deny_unknown_fields, expecting = r#"expected a path, or { "path": "…", "literal": true }"#)]
 pub enum PathEntry {
     Text(String),
     Literal {
         path: String,
-        #[schemars(extend("const" = true))]
+        #[cfg_attr(test, schemars(extend("const" = true)))]
         literal: bool,
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(expecting = "an object")]
 pub struct Identity {
     pub uid: u32,
     pub gid: u32,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(expecting = "an object")]
 pub struct RipgrepConfig {
     pub command: String,
@@ -279,7 +283,8 @@ pub struct RipgrepConfig {
     pub argv0: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(expecting = "an object")]
 pub struct SrtWinConfig {
     pub path: String,

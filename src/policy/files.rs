@@ -106,6 +106,13 @@ impl FileRules {
             .or_else(|| self.git_stores.deepest(path).filter(is_unknown))
     }
 
+    pub fn has_patterns(&self) -> bool {
+        self.denies()
+            .into_iter()
+            .chain([&self.allow_write, &self.allow_read])
+            .any(|set| set.patterns().next().is_some())
+    }
+
     pub fn denies(&self) -> [&PathSet; 5] {
         [&self.deny_write, &self.protected, &self.git_stores, &self.deny_read, &self.secrets]
     }

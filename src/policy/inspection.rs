@@ -1,6 +1,5 @@
 //! The part of the configuration that looks inside requests: rules, TLS termination and credentials.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -9,7 +8,8 @@ use super::config::{NetworkConfig, choice, section};
 /// Declares an object that has required keys.
 macro_rules! record {
     ($($item:item)*) => {$(
-        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        #[cfg_attr(test, derive(schemars::JsonSchema))]
         #[serde(rename_all = "camelCase", expecting = "an object")]
         $item
     )*};
@@ -131,14 +131,16 @@ choice! {
 }
 
 /// A host with an optional path, such as `github.com/me/**`, or an object that says more.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(untagged, expecting = "expected a host with an optional path, or { path, when, unless, reason, yesLasts }")]
 pub enum RequestRule {
     Path(String),
     Detailed(DetailedRequestRule),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(untagged)]
 pub enum RulePaths {
     One(String),

@@ -1,4 +1,4 @@
-//! The JSON Schema of settings files, for editors and for generating the TypeScript types.
+//! Derives `settings.schema.json` from the configuration's types. `npm run types` rewrites the file.
 
 use schemars::generate::SchemaSettings;
 use serde_json::Value;
@@ -12,7 +12,16 @@ const RANGES: [(&str, [u32; 2]); 3] = [
     ("/definitions/TlsTerminateConfig/properties/handshakeTimeoutMs", [100, 600_000]),
 ];
 
-pub fn document() -> Value {
+#[test]
+fn the_published_schema_is_up_to_date() {
+    let (file, text) = (concat!(env!("CARGO_MANIFEST_DIR"), "/settings.schema.json"), format!("{:#}\n", document()));
+    if std::env::var_os("UPDATE_SNAPSHOTS").is_some() {
+        std::fs::write(file, &text).unwrap();
+    }
+    assert!(std::fs::read_to_string(file).unwrap() == text, "run `npm run types`");
+}
+
+fn document() -> Value {
     let mut schema = SchemaSettings::draft07().into_generator().into_root_schema_for::<Config>().to_value();
     tidy(&mut schema, false);
     for (pointer, [least, most]) in RANGES {

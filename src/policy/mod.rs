@@ -6,11 +6,13 @@ pub mod files;
 pub mod glob;
 pub mod host;
 pub mod inspection;
-pub mod json_schema;
+#[cfg(test)]
+mod json_schema;
 pub mod judgement;
 mod keys;
 pub mod layers;
 mod lint;
+mod loose;
 pub mod network;
 pub mod parent_proxy;
 pub mod parse;

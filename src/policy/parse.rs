@@ -8,7 +8,7 @@ use serde_path_to_error::Segment;
 
 use super::config::Config;
 use super::sift::{Sifted, sift};
-use super::{keys, lint};
+use super::{keys, lint, loose};
 use crate::{Error, Result};
 
 /// How much of what looks wrong is an error rather than a warning.
@@ -51,13 +51,10 @@ pub struct Checked {
 pub fn check(mut document: Value, strictness: Strictness) -> Result<Checked> {
     let fail = |issue: Issue| Error::Policy(issue.to_string());
     let lenient = strictness == Strictness::Manager;
-    if lenient {
-        drop_nulls(&mut document);
-        read_numbers_loosely(&mut document);
-    }
+    let mut warnings = if lenient { loose::settle(&mut document) } else { Vec::new() };
     let Sifted { config, mistyped, unknown, .. } = sift(&mut document, |at| lenient && keys::is_safe_to_lose(at));
     let config = config.map_err(fail)?;
-    let mut warnings: Vec<String> = mistyped.iter().map(|issue| format!("{issue}; it is ignored")).collect();
+    warnings.extend(mistyped.iter().map(|issue| format!("{issue}; it is ignored")));
     for (issue, may_restrict) in unknown {
         if strictness == Strictness::Strict || may_restrict && !lenient {
             return Err(fail(issue));
@@ -111,35 +108,6 @@ fn in_json_terms(message: &str) -> String {
         ("expected u8", "expected a small whole number"),
     ];
     words.into_iter().fold(message.to_owned(), |message, (rust, json)| message.replace(rust, json))
-}
-
-/// srt's manager reads `null` as no value. It stays where it means something.
-fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(object) => {
-            object.retain(|key, value| !value.is_null() || key == "when");
-            let inner = object.iter_mut().filter(|(key, value)| !value.is_object() || !may_hold_null(key));
-            inner.for_each(|(_, value)| drop_nulls(value));
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
-    }
-}
-
-/// srt's manager takes a port as text, as it comes from a variable, and any depth.
-fn read_numbers_loosely(document: &mut Value) {
-    for pointer in ["/network/httpProxyPort", "/network/socksProxyPort"] {
-        if let Some(given) = document.pointer_mut(pointer)
-            && let Some(port) = given.as_str().and_then(|text| text.parse::<u16>().ok())
-        {
-            *given = port.into();
-        }
-    }
-    if let Some(given) = document.get_mut("mandatoryDenySearchDepth")
-        && let Some(depth) = given.as_f64().or_else(|| given.as_str()?.parse().ok())
-    {
-        *given = (depth.ceil() as u8).into();
-    }
 }
 
 /// A `null` lifts a limit, and a rule's `when` is the caller's own.

@@ -1,6 +1,7 @@
 //! What all the sandboxes of one host have in common: the control socket, the key for tickets, the runtime.
 
 use std::collections::HashMap;
+use std::os::fd::OwnedFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -13,12 +14,15 @@ use super::mailbox::Mailbox;
 use super::scratch::ScratchSpace;
 use super::ticket::{Ticket, TicketKey};
 use super::{Options, Sandbox, session};
-use crate::backend::{Features, control};
+use crate::backend::Features;
 use crate::error::Step;
 use crate::outcome::Enforcement;
 use crate::policy::Policy;
-use crate::wire::Link;
-use crate::{Error, Locked, Result, VERSION, helper, proxy};
+use crate::wire::{AsyncLink, Hello};
+use crate::{Error, Locked, Result, VERSION, control, helper, proxy};
+
+/// The executable's version and what it found, with the namespaces that it made.
+type ProbeAnswer = ((String, Features), Vec<OwnedFd>);
 
 pub struct Hub {
     pub runtime: Handle,
@@ -33,7 +37,8 @@ pub struct Hub {
     key: TicketKey,
     address: Mutex<Option<String>>,
     features: Mutex<Option<Features>>,
-    prober: Mutex<Option<Link>>,
+    /// The user and network namespaces that the probe made. They are slow to make, so a command gets them.
+    spare_network: Mutex<Vec<OwnedFd>>,
     sandboxes: Mutex<HashMap<u64, Weak<Sandbox>>>,
     /// The policies that `SandboxManager` has wrapped under. Its strings keep their file rules for the host's life.
     snapshots: Mutex<Vec<Arc<Policy>>>,
@@ -47,7 +52,8 @@ impl Hub {
         mut own_files: Vec<PathBuf>,
         mailbox: Mailbox,
     ) -> Result<Arc<Self>> {
-        own_files.push(executable.clone());
+        own_files.extend(super::own_files::around(&executable));
+        own_files.extend([crate::library_of(&executable), executable.clone()]);
         Ok(Arc::new(Self {
             runtime,
             mailbox: Arc::new(mailbox),
@@ -60,7 +66,7 @@ impl Hub {
             key: TicketKey::generate()?,
             address: Mutex::default(),
             features: Mutex::default(),
-            prober: Mutex::default(),
+            spare_network: Mutex::default(),
             sandboxes: Mutex::default(),
             snapshots: Mutex::default(),
             last_id: AtomicU64::new(0),
@@ -73,17 +79,25 @@ impl Hub {
         if let Some(features) = &*known {
             return Ok(features.clone());
         }
-        let (version, features): (String, Features) = match self.prober.locked().take() {
-            Some(prober) => prober.receive().step("hear from the probe")?.0,
-            None => helper::ask(&self.executable, "--probe")?.0,
-        };
-        if version != VERSION {
-            let executable = self.executable.display();
-            return Err(Error::Unsupported(format!(
-                "{executable} is version {version}, not {VERSION}. Reinstall cordon-sandbox"
-            )));
-        }
-        Ok(known.insert(features).clone())
+        Ok(known.insert(self.read_probe(helper::ask(&self.executable, "--probe")?)?).clone())
+    }
+
+    /// For a host whose other half has done the probing.
+    pub fn accept_probe(&self, answer: ProbeAnswer) -> Result<()> {
+        *self.features.locked() = Some(self.read_probe(answer)?);
+        Ok(())
+    }
+
+    pub(super) fn take_spare_network(&self) -> Vec<OwnedFd> {
+        std::mem::take(&mut self.spare_network.locked())
+    }
+
+    fn read_probe(&self, ((version, features), namespaces): ProbeAnswer) -> Result<Features> {
+        *self.spare_network.locked() = namespaces;
+        let executable = self.executable.display();
+        (version == VERSION).then_some(features).ok_or_else(|| {
+            Error::Unsupported(format!("{executable} is version {version}, not {VERSION}. Reinstall cordon-sandbox"))
+        })
     }
 
     /// What this machine enforces for an ordinary policy.
@@ -94,20 +108,17 @@ impl Hub {
         }
     }
 
-    /// For a host whose other half is probing already.
-    pub fn hear_features_from(&self, prober: Link) {
-        *self.prober.locked() = Some(prober);
-    }
-
     /// Serves a launcher that is already connected and needs no checking.
     pub async fn serve_one(
         self: &Arc<Self>,
         launcher: UnixStream,
+        hello: Hello,
         sandbox: &Sandbox,
         at_end: impl FnOnce(),
     ) -> Result<()> {
         let ticket = Ticket { sandbox: sandbox.id, snapshot: None, run: 0, options: Default::default() };
-        session::serve(self.clone(), launcher, Some(ticket), at_end).await.step("serve the launcher")
+        let link = AsyncLink::new(launcher).step("serve the launcher")?;
+        session::serve(self, link, hello, Ok(ticket), at_end).await.step("serve the launcher")
     }
 
     /// For a host that is about to exit.
@@ -180,7 +191,7 @@ impl Hub {
     async fn accept(self: Arc<Self>, listener: tokio::net::UnixListener) {
         loop {
             match listener.accept().await.and_then(|(stream, _)| stream.into_std()) {
-                Ok(stream) => drop(tokio::spawn(session::serve(self.clone(), stream, None, || {}))),
+                Ok(stream) => drop(tokio::spawn(session::greet(self.clone(), stream))),
                 Err(error) => {
                     tracing::warn!("cannot accept a launcher: {error}");
                     tokio::time::sleep(Duration::from_millis(20)).await;

@@ -78,7 +78,7 @@ impl Manager {
                            For a sandbox for each agent, use createSandbox";
             return Ok(differs.then(|| warning.to_owned()).into_iter().collect());
         }
-        self.open(policy, Options { asks, reports_files: monitors, ..Options::default() })?;
+        self.open(policy, Options { asks, reports_files: monitors, ..Options::default() })?.look_ahead();
         // Last, because the probe runs in the background meanwhile.
         if let Some(reason) = self.check_dependencies().errors.pop() {
             self.sandbox.take().inspect(|sandbox| sandbox.retire());

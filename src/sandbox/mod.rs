@@ -10,7 +10,7 @@ mod inspection;
 pub mod mailbox;
 pub mod manager;
 mod masking;
-pub mod own_files;
+mod own_files;
 mod scratch;
 mod session;
 mod shell_path;
@@ -41,7 +41,7 @@ use crate::error::Step;
 use crate::outcome::Enforcement;
 use crate::plan::environment::Environment;
 use crate::plan::worktree::Worktree;
-use crate::plan::{Overrides, Plan, Scanner, Surroundings};
+use crate::plan::{FilePlan, Overrides, Plan, Scanner, Surroundings};
 use crate::policy::host::{Destination, HostList};
 use crate::policy::parse::{self, Strictness};
 use crate::policy::{Defaults, Origin, Policy, layers};
@@ -75,7 +75,7 @@ pub struct Sandbox {
     offline: AtomicBool,
     scratch: Scratch,
     inspection: Inspection,
-    scanner: Scanner,
+    scanner: Arc<Scanner>,
     worktree: Option<Worktree>,
     audit: Option<AuditLog>,
     network: Mutex<Option<Arc<SharedNetwork>>>,
@@ -132,7 +132,7 @@ impl Sandbox {
             offline: AtomicBool::new(false),
             inspection: Inspection::new(scratch.folder(), &policy)?,
             scratch,
-            scanner: Scanner::default(),
+            scanner: Arc::default(),
             worktree: config.git.worktree.then(|| Worktree::find(&policy.cwd)).flatten(),
             audit: config.audit_log.as_deref().map(|path| AuditLog::open(policy.anchor(path))).transpose()?,
             network: Mutex::default(),
@@ -157,6 +157,12 @@ impl Sandbox {
         enforcement.warnings.extend(inspection::unshown_files(&plan, enforcement.backend));
         enforcement.warnings.extend(plan.files.warnings);
         Ok(enforcement)
+    }
+
+    /// Searches the workspace in the background, so that the first command finds it known.
+    pub fn look_ahead(&self) {
+        let (policy, scanner) = (self.policy(), self.scanner.clone());
+        self.hub.runtime.spawn_blocking(move || FilePlan::new(&policy, &Surroundings::default(), &scanner));
     }
 
     /// Lays one more layer over the policy. Returns its id, for [`Self::remove_layer`].
@@ -320,7 +326,6 @@ impl Sandbox {
         let mut surroundings = Surroundings {
             scratch_root: self.scratch.root().to_owned(),
             temp,
-            move_lock: Some(self.scratch.move_lock()),
             private_home,
             own_files: own_files.cloned().collect(),
             also_writable: match std::ptr::eq(&*sandbox_wide, policy) {
@@ -332,6 +337,7 @@ impl Sandbox {
         };
         let masked = self.inspection.provide(policy, &mut surroundings, &mut overrides)?;
         let mut plan = Plan::new(policy, &surroundings, &overrides, &self.scanner);
+        plan.move_lock = plan.files.rules.has_patterns().then(|| self.scratch.move_lock()).transpose()?;
         plan.files.warnings.extend(masked.warnings);
         plan.files.ensure_complete().map(|()| (plan, masked.secrets))
     }

@@ -1,6 +1,6 @@
 //! Each sandbox's private folders. They go when it does, or at the next start if its host crashed.
 
-use std::ffi::CString;
+use std::ffi::{CString, OsString};
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -63,7 +63,6 @@ impl ScratchSpace {
         }
         gate.lock_shared()?;
         make_folder(&folder, PASSABLE)?;
-        File::create(folder.join(MOVE_LOCK))?.set_permissions(Permissions::from_mode(0o644))?;
         let lock = File::open(&folder)?;
         lock.lock_shared()?;
         Ok(Scratch { root, folder, lock: Mutex::new(Some(lock)) })
@@ -79,8 +78,10 @@ impl Scratch {
         &self.folder
     }
 
-    pub fn move_lock(&self) -> PathBuf {
-        self.folder.join(MOVE_LOCK)
+    pub fn move_lock(&self) -> Result<OsString> {
+        let path = self.folder.join(MOVE_LOCK);
+        let made = File::create(&path).and_then(|file| file.set_permissions(Permissions::from_mode(0o644)));
+        made.step(format_args!("make {}", path.display())).map(|()| path.into())
     }
 
     /// The temporary folder, and the private home if the policy wants one.

@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,21 +11,22 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::net::unix::pipe::Receiver;
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::mpsc;
-use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::task::{JoinHandle, block_in_place, spawn_blocking};
 use tokio::time::timeout;
 
 use super::command::Command;
 use super::events::{Event, Kind, Violation};
 use super::hub::Hub;
 use super::ticket::Ticket;
-use crate::backend::{self, SharedNetwork, control};
+use crate::backend::{self, SharedNetwork};
 use crate::outcome::{Backend, Ending, NOT_STARTED, Status, Usage};
-use crate::plan::Network;
+use crate::plan::{Network, Outline, Plan};
 use crate::policy::Policy;
 use crate::proxy::{self, Gate, Overseer, dns};
-use crate::wire::{AsyncLink, Door, Hello, Launch, Order, Report};
-use crate::{Error, Result, random};
+use crate::wire::{AsyncLink, Door, Hello, Launch, Order, Report, borrowed};
+use crate::{Error, Result, control, random};
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long what a command sent just before its end may take to be delivered.
@@ -41,15 +43,26 @@ struct Leftovers {
     failure: Option<String>,
 }
 
-/// `ticket` is given when the launcher is this process's own other half. `at_end` runs before the launcher may exit.
-pub async fn serve(hub: Arc<Hub>, stream: UnixStream, ticket: Option<Ticket>, at_end: impl FnOnce()) -> io::Result<()> {
-    let checked = if ticket.is_some() { Ok(()) } else { control::check_launcher(&stream) };
+/// Serves a launcher that came by the control socket.
+pub async fn greet(hub: Arc<Hub>, stream: UnixStream) -> io::Result<()> {
+    let checked = control::check_launcher(&stream);
     let mut link = AsyncLink::new(stream)?;
     if let Err(error) = checked {
         return link.send(&Order::Refuse(error.to_string()), &[]).await;
     }
     let (hello, _): (Hello, _) = timeout(HELLO_TIMEOUT, link.receive()).await??;
-    let ticket = ticket.map_or_else(|| hub.open_ticket(&hello.ticket), Ok);
+    let ticket = hub.open_ticket(&hello.ticket);
+    serve(&hub, link, hello, ticket, || {}).await
+}
+
+/// `at_end` runs before the launcher may exit.
+pub async fn serve(
+    hub: &Arc<Hub>,
+    mut link: AsyncLink,
+    hello: Hello,
+    ticket: Result<Ticket>,
+    at_end: impl FnOnce(),
+) -> io::Result<()> {
     let redeemed = ticket.and_then(|ticket| Ok((hub.redeem(&ticket)?, ticket)));
     let ((sandbox, snapshot), ticket) = match redeemed {
         Ok(redeemed) => redeemed,
@@ -82,7 +95,7 @@ fn ended(status: Status) -> Ending {
     Ending { status, limit: None, usage: Usage::default() }
 }
 
-/// An error means that the launcher was never told to go.
+/// An error means that the launcher was never given a plan.
 async fn run(
     command: &Arc<Command>,
     snapshot: Option<Arc<Policy>>,
@@ -91,24 +104,34 @@ async fn run(
     mut orders: mpsc::UnboundedReceiver<Order>,
     leftovers: &mut Leftovers,
 ) -> Result<Ending> {
-    let preparing = command.clone();
-    let prepared = spawn_blocking(move || prepare(&preparing, snapshot, launched_in)).await;
-    let (launch, network) = prepared.map_err(|error| Error::Refused(format!("cannot plan the command: {error}")))??;
     let sandbox = &command.sandbox;
+    let (policy, launch, network) = aside(|| outline(command, snapshot))?;
     let stand_ins = if network.is_some() { sandbox.stand_ins.clone() } else { Arc::default() };
     let gate = Gate::new(command.clone(), sandbox.hub.proxy.clone(), stand_ins, launch.password.clone());
     let _ = command.gate.set(Arc::downgrade(&gate));
+    let can_use_spare = network.is_none() && launch.outline.run_as.is_none();
+    let spare = can_use_spare.then(|| sandbox.hub.take_spare_network()).unwrap_or_default();
+    let namespaces = network.as_deref().map_or_else(|| borrowed(&spare), SharedNetwork::namespaces);
+    // The launcher makes its namespaces while the workspace is searched. If it has gone, that is heard below.
+    let _ = link.send(&Order::Prepare(Box::new(launch.clone())), &namespaces).await;
+    drop(namespaces);
+    drop(spare);
 
+    let plan = aside(|| plan(command, &policy, launch, launched_in))?;
     #[cfg(target_os = "macos")]
-    let refusals = hear_log(command, &launch);
-    let namespaces = network.as_deref().map(SharedNetwork::namespaces).unwrap_or_default();
-    let mut is_connected = link.send(&Order::Go(Box::new(launch)), &namespaces).await.is_ok();
+    let refusals = hear_log(command, &plan);
+    let _ = link.send(&Order::Go(Box::new(plan)), &[]).await;
+    let mut is_connected = true;
     let mut ending = ended(Status::Signalled(libc::SIGKILL));
     while is_connected {
         tokio::select! {
             Some(order) = orders.recv() => drop(link.send(&order, &[]).await),
             received = link.receive() => match received {
-                Ok((Report::Ended(reported), _)) => (ending, is_connected) = (reported, false),
+                Ok((Report::Ended(reported), _)) => {
+                    // The tree is dead, and each report of the broker's was answered before its call returned.
+                    (leftovers.tree, leftovers.broker) = (None, None);
+                    (ending, is_connected) = (reported, false);
+                }
                 Ok((report, mut attached)) => {
                     if let Err(error) = leftovers.take(command, &gate, report, attached.pop()) {
                         leftovers.failure = Some(format!("the host cannot serve the command: {error}"));
@@ -137,42 +160,49 @@ async fn run(
     Ok(ending)
 }
 
-fn prepare(
+/// Does slow work where it holds up no other command. A runtime with one thread has no other.
+fn aside<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let work = || catch_unwind(AssertUnwindSafe(work)).map_err(|_| Error::Refused("planning it failed".into()))?;
+    if Handle::current().runtime_flavor() == RuntimeFlavor::CurrentThread { work() } else { block_in_place(work) }
+}
+
+fn outline(
     command: &Command,
     snapshot: Option<Arc<Policy>>,
-    launched_in: String,
-) -> Result<(Launch, Option<Arc<SharedNetwork>>)> {
+) -> Result<(Arc<Policy>, Launch, Option<Arc<SharedNetwork>>)> {
     let sandbox = &command.sandbox;
     sandbox.ensure_open()?;
     let policy = command.policy_over(&snapshot.unwrap_or_else(|| sandbox.policy()))?;
-    let (mut plan, secrets) = sandbox.plan_with_secrets(&policy, command.options.overrides.clone())?;
-    command.secrets.get_or_init(|| secrets);
+    let mut outline = Outline::new(&policy);
     if command.is_offline() {
-        plan.network = Network::Gated { host_ports: [].into(), named_ports: [].into() };
+        outline.network = Network::Gated { host_ports: [].into(), named_ports: [].into() };
     }
     let features = sandbox.hub.features()?;
-    let backend = backend::assess(&plan, &features, sandbox.options.shares_network)?.backend;
-    let network = if plan.network == Network::Host || backend != Backend::Namespaces {
-        None
-    } else {
-        sandbox.shared_network()?
+    let has_own_network =
+        backend::choose(&outline, &features)? == Backend::Namespaces && outline.network != Network::Host;
+    let network = if has_own_network { sandbox.shared_network()? } else { None };
+    let launch = Launch {
+        outline,
+        features,
+        password: random::hex::<16>()?,
+        has_own_network_rules: command.options.layers.iter().any(|layer| layer.get("network").is_some()),
+        shares_network: network.is_some(),
+        explains_limits: !sandbox.options.reports_commands,
     };
+    Ok((policy, launch, network))
+}
 
+fn plan(command: &Command, policy: &Policy, launch: Launch, launched_in: String) -> Result<Plan> {
+    let sandbox = &command.sandbox;
+    let (mut plan, secrets) = sandbox.plan_with_secrets(policy, command.options.overrides.clone())?;
+    command.secrets.get_or_init(|| secrets);
+    plan.network = launch.outline.network;
+    let backend = backend::assess(&plan, &launch.features, sandbox.options.shares_network)?.backend;
     plan.files.warnings.extend(super::inspection::unshown_files(&plan, backend));
     plan.files.warnings.drain(..).for_each(|warning| command.warn(warning));
     let cwd = plan.cwd.as_ref().map_or(launched_in, |cwd| cwd.display().to_string());
     command.emit(&Event::Start { command_id: command.id.clone(), command: command.text.clone(), cwd, backend });
-    sandbox.audit.as_ref().map_or(Ok(()), |audit| audit.ensure_whole())?;
-    Ok((
-        Launch {
-            plan,
-            features,
-            password: random::hex::<16>()?,
-            has_own_network_rules: command.options.layers.iter().any(|layer| layer.get("network").is_some()),
-            explains_limits: !sandbox.options.reports_commands,
-        },
-        network,
-    ))
+    sandbox.audit.as_ref().map_or(Ok(()), |audit| audit.ensure_whole()).map(|()| plan)
 }
 
 impl Leftovers {
@@ -244,12 +274,12 @@ async fn hear_broker(command: Arc<Command>, gate: Arc<Gate>, mut link: AsyncLink
 
 /// Seatbelt tells only the system log what it refuses.
 #[cfg(target_os = "macos")]
-fn hear_log(command: &Arc<Command>, launch: &Launch) -> Option<Arc<backend::Listener>> {
+fn hear_log(command: &Arc<Command>, plan: &Plan) -> Option<Arc<backend::Listener>> {
     let (hub, heard) = (&command.sandbox.hub, command.clone());
-    if !command.sandbox.options.reports_files && !launch.plan.linux.report_reads {
+    if !command.sandbox.options.reports_files && !plan.linux.report_reads {
         return None;
     }
-    let rules = launch.plan.files.rules.clone();
+    let rules = plan.files.rules.clone();
     let listener = hub
         .monitor
         .start(&hub.executable)

@@ -4,8 +4,7 @@ use std::path::PathBuf;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use chacha20poly1305::aead::Aead;
-use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
+use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -41,27 +40,30 @@ pub struct RunOptions {
     pub custom: Option<(Value, PathBuf)>,
 }
 
-pub struct TicketKey(XChaCha20Poly1305);
+/// Its nonces are random, which is safe for billions of tickets and does not tell how many there have been.
+pub struct TicketKey(LessSafeKey);
 
 impl TicketKey {
     pub fn generate() -> Result<Self> {
-        Ok(Self(XChaCha20Poly1305::new(&random::bytes::<32>()?.into())))
+        let key = UnboundKey::new(&CHACHA20_POLY1305, &random::bytes::<32>()?);
+        key.map(|key| Self(LessSafeKey::new(key))).map_err(|_| Error::Unsupported("cannot make a key".into()))
     }
 
     pub fn seal(&self, ticket: &Ticket) -> Result<String> {
-        let nonce = random::bytes::<24>()?;
-        let plain = serde_json::to_vec(ticket).map_err(|error| Error::Policy(error.to_string()))?;
-        let sealed = self.0.encrypt(&nonce.into(), plain.as_slice()).ok();
-        let text = sealed.map(|sealed| BASE64_URL_SAFE_NO_PAD.encode([&nonce[..], &sealed].concat()));
+        let nonce = random::bytes::<NONCE_LEN>()?;
+        let mut bytes = serde_json::to_vec(ticket).map_err(|error| Error::Policy(error.to_string()))?;
+        let sealed = self.0.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::empty(), &mut bytes);
+        let text = sealed.ok().map(|()| BASE64_URL_SAFE_NO_PAD.encode([&nonce[..], &bytes].concat()));
         text.filter(|text| text.len() <= MAX_SEALED_LENGTH)
             .ok_or_else(|| Error::Policy("one command's own policy and variables may take 95 KiB at most".into()))
     }
 
     pub fn open(&self, text: &str) -> Result<Ticket> {
         let open = || {
-            let bytes = BASE64_URL_SAFE_NO_PAD.decode(text).ok()?;
-            let (nonce, sealed) = bytes.split_first_chunk::<24>()?;
-            serde_json::from_slice(&self.0.decrypt(&(*nonce).into(), sealed).ok()?).ok()
+            let mut bytes = BASE64_URL_SAFE_NO_PAD.decode(text).ok()?;
+            let (nonce, sealed) = bytes.split_first_chunk_mut()?;
+            let plain = self.0.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::empty(), sealed).ok()?;
+            serde_json::from_slice(plain).ok()
         };
         open().ok_or_else(|| Error::Refused("the ticket was not issued by this host".into()))
     }

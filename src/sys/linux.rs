@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use rustix::io::Errno;
 use rustix::mount::MountAttrFlags;
+use rustix::process::Pid;
 
 use super::checked;
 
@@ -16,6 +17,22 @@ const SECCOMP_IOCTL_NOTIF_ADDFD: libc::Ioctl = 0x4018_2103;
 const SECCOMP_IOCTL_NOTIF_SET_FLAGS: libc::Ioctl = 0x4008_2104;
 const SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP: u64 = 1;
 const LANDLOCK_CREATE_RULESET_VERSION: u32 = 1;
+
+/// Runs `start` in a new process on this one's memory, as `posix_spawn` does, which spares copying it. Returns once
+/// that process has run a program, or has exited with what `start` returned.
+pub fn spawn_in_place(mut start: &mut dyn FnMut() -> u8) -> io::Result<Pid> {
+    const STACK_BYTES: usize = 96 << 10;
+    extern "C" fn enter(start: *mut libc::c_void) -> libc::c_int {
+        // SAFETY: this is the pointer given below, whose owner sleeps until this process has left its memory.
+        unsafe { (*start.cast::<&mut dyn FnMut() -> u8>())() }.into()
+    }
+    let mut stack = Vec::<u128>::with_capacity(STACK_BYTES / size_of::<u128>());
+    let (top, flags) = (stack.spare_capacity_mut().as_mut_ptr_range().end, libc::CLONE_VM | libc::CLONE_VFORK);
+    // SAFETY: the stack is aligned, outlives its use, and is many times what `start` needs, which does not recurse.
+    // This thread is suspended meanwhile, so the new process stands in for it, thread-local values and all.
+    let pid = checked(unsafe { libc::clone(enter, top.cast(), flags | libc::SIGCHLD, (&raw mut start).cast()) })?;
+    Pid::from_raw(pid).ok_or_else(|| Errno::SRCH.into())
+}
 
 /// Sets attributes on a mount and on all beneath it.
 pub fn restrict_mounts(tree: BorrowedFd<'_>, attributes: MountAttrFlags) -> io::Result<()> {

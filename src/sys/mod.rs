@@ -6,8 +6,10 @@ mod linux;
 #[cfg(target_os = "macos")]
 mod macos;
 
+use std::ffi::{CStr, CString};
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::process::Pid;
@@ -16,6 +18,21 @@ use rustix::process::Pid;
 pub use self::linux::*;
 #[cfg(target_os = "macos")]
 pub use self::macos::*;
+
+/// The part of Rust's start-up that Cordon needs: a closed pipe is an error, not a signal, and nothing that is opened
+/// later can be taken for a standard stream.
+pub fn start_up() {
+    // SAFETY: ignoring a signal runs none of this program's code, and the path is a C string. What is opened on a
+    // standard stream's number is left to be that stream.
+    unsafe {
+        libc::signal(libc::SIGPIPE, libc::SIG_IGN);
+        for stream in 0..3 {
+            if libc::fcntl(stream, libc::F_GETFD) == -1 && libc::open(c"/dev/null".as_ptr(), libc::O_RDWR) != stream {
+                libc::abort();
+            }
+        }
+    }
+}
 
 /// `None` in the child. Only the executable calls this, and only before it has started a thread.
 pub fn fork() -> io::Result<Option<Pid>> {
@@ -52,6 +69,22 @@ pub fn take_inherited_descriptors() -> io::Result<Vec<OwnedFd>> {
     let survived_exec = |&number: &RawFd| number > 2 && unsafe { libc::fcntl(number, libc::F_GETFD) } == 0;
     // SAFETY: each is open, and nothing else owns it: all that this program opens is marked close-on-exec.
     Ok(numbers.into_iter().filter(survived_exec).map(|number| unsafe { OwnedFd::from_raw_fd(number) }).collect())
+}
+
+/// Hands the process over to Cordon's library. Returns only to say why it could not.
+pub fn enter_library(library: &Path, launcher: RawFd) -> String {
+    let Ok(path) = CString::new(library.as_os_str().as_encoded_bytes()) else { return "the path has a NUL".into() };
+    // SAFETY: the library is Cordon's own, and exports `cordon_serve` with this type. It is never unloaded. The text
+    // of `dlerror` is copied before any other call, in a process with one thread.
+    unsafe {
+        let handle = libc::dlopen(path.as_ptr(), libc::RTLD_LAZY);
+        let entry = if handle.is_null() { handle } else { libc::dlsym(handle, c"cordon_serve".as_ptr()) };
+        if !entry.is_null() {
+            std::mem::transmute::<*mut libc::c_void, extern "C" fn(RawFd) -> !>(entry)(launcher)
+        }
+        let cause = libc::dlerror();
+        if cause.is_null() { "cannot load it".into() } else { CStr::from_ptr(cause).to_string_lossy().into_owned() }
+    }
 }
 
 fn checked<T: From<i8> + PartialEq>(result: T) -> io::Result<T> {

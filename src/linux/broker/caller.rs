@@ -15,7 +15,7 @@ use crate::linux::processes::{field_of, read_small};
 const PATH_MAX: usize = 4096;
 const PAGE: usize = 4096;
 /// Most paths end within this.
-const FIRST_READ: usize = 256;
+const ONE_READ: usize = 256;
 
 pub struct Caller {
     pub thread: u32,
@@ -28,20 +28,19 @@ impl Caller {
 
     pub fn bytes(&self, address: u64, length: usize) -> Outcome<Vec<u8>> {
         let mut bytes = vec![0; length];
+        self.read(address, &mut bytes).map(|()| bytes)
+    }
+
+    fn read(&self, address: u64, into: &mut [u8]) -> Outcome<()> {
+        let (thread, length) = (nix::unistd::Pid::from_raw(self.thread as i32), into.len());
         let remote = [RemoteIoVec { base: address as usize, len: length }];
-        match process_vm_readv(
-            nix::unistd::Pid::from_raw(self.thread as i32),
-            &mut [IoSliceMut::new(&mut bytes)],
-            &remote,
-        ) {
-            Ok(read) if read == length => Ok(bytes),
+        match process_vm_readv(thread, &mut [IoSliceMut::new(into)], &remote) {
+            Ok(read) if read == length => Ok(()),
             Ok(_) | Err(nix::Error::EFAULT) => Err(Errno::FAULT),
             // Some containers refuse the call and still allow the file.
             Err(_) => {
-                let memory = std::fs::File::open(format!("/proc/{}/mem", self.thread)).map_err(errno)?;
-                std::os::unix::fs::FileExt::read_exact_at(&memory, &mut bytes, address)
-                    .map(|()| bytes)
-                    .map_err(|_| Errno::FAULT)
+                let memory = std::fs::File::open(format!("/proc/{thread}/mem")).map_err(errno)?;
+                std::os::unix::fs::FileExt::read_exact_at(&memory, into, address).map_err(|_| Errno::FAULT)
             }
         }
     }
@@ -60,14 +59,15 @@ impl Caller {
 
     /// A C string. No read crosses a page, since the next one may not be mapped.
     pub fn text(&self, address: u64) -> Outcome<OsString> {
-        let mut text = Vec::new();
+        let (mut text, mut buffer) = (Vec::new(), [0; ONE_READ]);
         while text.len() < PATH_MAX {
             let at = address.checked_add(text.len() as u64).ok_or(Errno::FAULT)?;
-            let wanted = if text.is_empty() { FIRST_READ } else { PATH_MAX - text.len() };
-            let part = self.bytes(at, wanted.min(PAGE - at as usize % PAGE))?;
-            match part.iter().position(|&byte| byte == 0) {
-                Some(end) => return Ok(OsString::from_vec([&text, &part[..end]].concat())),
-                None => text.extend(part),
+            let part = &mut buffer[..ONE_READ.min(PATH_MAX - text.len()).min(PAGE - at as usize % PAGE)];
+            self.read(at, part)?;
+            let end = part.iter().position(|&byte| byte == 0);
+            text.extend_from_slice(&part[..end.unwrap_or(part.len())]);
+            if end.is_some() {
+                return Ok(OsString::from_vec(text));
             }
         }
         Err(Errno::NAMETOOLONG)

@@ -64,8 +64,8 @@ impl Files {
         }
         Ok(Self {
             socket_places: plan.unix_sockets.unwrap_or_default(),
+            resolver: Resolver::new(shared_memory, !rules.has_patterns())?,
             rules,
-            resolver: Resolver::new(shared_memory)?,
             duty: strategy.files,
             only_reports: strategy.files == FileDuty::None,
             has_stood_aside: false,
@@ -81,7 +81,10 @@ impl Files {
     pub fn carry_out(&mut self, caller: &Caller, call: FileCall, host: &Link) -> Outcome {
         let is_move = matches!(call, FileCall::Rename { .. } | FileCall::Link { .. });
         let _turn = self.move_lock.clone().map(|lock| Turn::take(lock, is_move)).transpose()?;
-        match call {
+        if is_move {
+            self.resolver.forget_recent();
+        }
+        let outcome = match call {
             FileCall::Open(open) => self.open(caller, &open, host),
             FileCall::Create(at, entry) => self.create(caller, &at, &entry, host),
             FileCall::Link { from, to } => self.link(caller, &from, &to, host),
@@ -93,7 +96,11 @@ impl Files {
                 self.umask_of = None;
                 Ok(Reply::Pass)
             }
+        };
+        if is_move {
+            self.resolver.forget_recent();
         }
+        outcome
     }
 
     /// Reports a refusal, and gives the error that a read-only or a closed file would.

@@ -11,6 +11,7 @@ mod inet;
 mod moves;
 mod open;
 mod processes;
+mod recent;
 mod resolve;
 mod sockets;
 
@@ -103,11 +104,17 @@ impl Broker {
         Ok(Self { links, strategy: setup.strategy.clone(), inherited: open::Inherited::note(streams), move_lock })
     }
 
-    pub fn spawn(self, plan: Plan, listener: OwnedFd) -> io::Result<()> {
+    /// It starts to serve once the filter's listener is sent over the link that this returns.
+    pub fn spawn(self, plan: Plan) -> io::Result<Link> {
+        let (from_command, to_broker) = Link::pair()?;
         let serve = move || {
             let Self { links, strategy, inherited, move_lock } = self;
             let (sockets, processes) = (Sockets::new(&plan, &strategy), Processes::new(&plan));
             let files = Files::new(plan, &strategy, inherited, move_lock)?;
+            // Without one, the command was not started.
+            let Some(listener) = from_command.receive().ok().and_then(|((), mut given)| given.pop()) else {
+                return Ok(());
+            };
             let notifier = Notifier::new(listener);
             Serving {
                 notifier,
@@ -129,7 +136,7 @@ impl Broker {
                 sys::exit_now(1)
             }
         })?;
-        Ok(())
+        Ok(to_broker)
     }
 }
 

@@ -33,11 +33,7 @@ pub struct Turn(Rc<File>);
 
 /// The file is hidden from commands, so this comes before the new root is entered.
 pub fn open_lock(plan: &Plan) -> std::io::Result<Option<File>> {
-    let rules = &plan.files.rules;
-    let has_patterns = [&rules.allow_write, &rules.deny_write, &rules.deny_read, &rules.secrets]
-        .into_iter()
-        .any(|set| set.patterns().next().is_some());
-    plan.move_lock.as_ref().filter(|_| has_patterns).map(File::open).transpose()
+    plan.move_lock.as_ref().map(File::open).transpose()
 }
 
 impl Turn {

@@ -90,7 +90,9 @@ impl Files {
             let found = match open.resolve.filter(|restrictions| !restrictions.is_empty()) {
                 Some(restrictions) => walk.find_restricted(&open.at, follow, restrictions)?,
                 None => match walk.place(&open.at)? {
-                    place if open.creates() && place.ends_in_slash() => return Err(Errno::ISDIR),
+                    place if open.creates() && place.ends_in_slash() => {
+                        return Err(place.check_folder().err().unwrap_or(Errno::ISDIR));
+                    }
                     place if is_exclusive => Found::Vacant(place),
                     place => walk.find(place, follow)?,
                 },

@@ -3,10 +3,13 @@
 //! The kernel does the walk when there is no link on the way. Otherwise it goes a name at a time, because
 //! `/proc/self` must mean the caller, and nothing of the broker's own may be reached through `/proc`.
 
+use std::cell::RefCell;
 use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::Instant;
 
 use rustix::fs::{self, AtFlags, CWD, Dir, FileType, Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, Stat};
 use rustix::io::Errno;
@@ -14,6 +17,7 @@ use rustix::io::Errno;
 use super::Outcome;
 use super::caller::Caller;
 use super::calls::{At, Subject};
+use super::recent::Recent;
 
 const MAX_LINKS: u32 = 40;
 /// How far past `PATH_MAX` a folder's name is still worked out.
@@ -25,11 +29,12 @@ pub struct Resolver {
     own_descriptors: OwnedFd,
     /// Where there are no mounts, a private folder stands in for `/dev/shm`.
     shared_memory: Option<PathBuf>,
+    recent: Option<RefCell<Recent>>,
 }
 
 /// A name in a folder. Nothing need be there.
 pub struct Place {
-    pub folder: OwnedFd,
+    pub folder: Rc<OwnedFd>,
     /// With the slash that it ended in, if any, for the kernel to make of it what it would.
     pub name: OsString,
     pub path: PathBuf,
@@ -64,9 +69,18 @@ enum Link {
 }
 
 impl Resolver {
-    pub fn new(shared_memory: Option<PathBuf>) -> Outcome<Self> {
+    pub fn new(shared_memory: Option<PathBuf>, keeps_recent: bool) -> Outcome<Self> {
         let open = |path| fs::open(path, HANDLE, Mode::empty());
-        Ok(Self { proc: open("/proc")?, own_descriptors: open("/proc/self/fd")?, shared_memory })
+        Ok(Self {
+            proc: open("/proc")?,
+            own_descriptors: open("/proc/self/fd")?,
+            shared_memory,
+            recent: keeps_recent.then(RefCell::default),
+        })
+    }
+
+    pub fn forget_recent(&self) {
+        self.recent.as_ref().inspect(|recent| recent.borrow_mut().forget());
     }
 
     pub fn walk<'a>(&'a self, caller: &'a Caller) -> Walk<'a> {
@@ -148,11 +162,30 @@ impl Walk<'_> {
 
     /// The folder and the last name, which is not followed.
     pub fn place(&mut self, at: &At) -> Outcome<Place> {
-        let start = (!at.path.as_bytes().starts_with(b"/") && !at.path.is_empty()).then(|| self.descriptor(at.folder));
-        let in_shared_memory = self.resolver.shared_memory.as_ref().zip(at.path.as_bytes().strip_prefix(b"/dev/shm/"));
-        let moved = in_shared_memory.map(|(folder, rest)| [folder.as_os_str().as_bytes(), b"/", rest].concat());
-        self.was_personal |= moved.is_some();
-        self.place_from(start.transpose()?, moved.as_deref().unwrap_or(at.path.as_bytes()))
+        let Resolver { proc, shared_memory, recent, .. } = self.resolver;
+        let path = at.path.as_bytes();
+        if let Some((folder, rest)) = shared_memory.as_ref().zip(path.strip_prefix(b"/dev/shm/")) {
+            self.was_personal = true;
+            return self.place_from(None, &[folder.as_os_str().as_bytes(), b"/", rest].concat());
+        }
+        if path.is_empty() {
+            return Err(Errno::NOENT);
+        }
+        let (folder, name) = split(path);
+        let mut recent = recent.as_ref().map(RefCell::borrow_mut);
+        if let Some((folder, path)) =
+            recent.as_mut().and_then(|it| it.recall(proc, self.caller.thread, at.folder, folder))
+        {
+            return Place::new(folder, path, name);
+        }
+        let (began, links) = (Instant::now(), self.links);
+        let start = (!path.starts_with(b"/")).then(|| self.descriptor(at.folder)).transpose()?;
+        let folder = self.folder(start.map(Rc::new), folder)?;
+        let path = self.resolver.path_of(folder.as_fd())?;
+        if let Some(mut recent) = recent.filter(|_| self.links == links) {
+            recent.keep(folder.clone(), path.clone(), began);
+        }
+        Place::new(folder, path, name)
     }
 
     /// The path as it was meant, for a report on one that cannot be resolved.
@@ -217,54 +250,45 @@ impl Walk<'_> {
             Err(Errno::NOENT) if !at.path.is_empty() => {
                 let (folder, name) = split(at.path.as_bytes());
                 let folder = open(OsStr::from_bytes(if folder.is_empty() { b"." } else { folder }), OFlags::DIRECTORY)?;
-                self.place_in(folder, name).map(Found::Vacant)
+                self.place_in(folder.into(), name).map(Found::Vacant)
             }
             handle => self.resolver.object(handle?).map(Found::Object),
         }
     }
 
-    pub fn place_from(&mut self, start: Option<OwnedFd>, path: &[u8]) -> Outcome<Place> {
+    pub fn place_from(&mut self, start: Option<Rc<OwnedFd>>, path: &[u8]) -> Outcome<Place> {
         if path.is_empty() {
             return Err(Errno::NOENT);
         }
         let (folder, name) = split(path);
-        let folder = match start {
-            Some(start) if folder.is_empty() => start,
-            start => self.folder(start, folder)?,
-        };
-        self.place_in(folder, name)
+        self.folder(start, folder).and_then(|folder| self.place_in(folder, name))
     }
 
-    fn place_in(&self, folder: OwnedFd, name: &[u8]) -> Outcome<Place> {
-        let mut place =
-            Place { path: self.resolver.path_of(folder.as_fd())?, folder, name: OsStr::from_bytes(name).to_owned() };
-        match place.bare_name().to_owned() {
-            _ if !place.path.is_absolute() => return Err(Errno::NOTDIR),
-            name if name == "." => {}
-            name if name == ".." => drop(place.path.pop()),
-            name => place.path.push(name),
+    fn place_in(&self, folder: Rc<OwnedFd>, name: &[u8]) -> Outcome<Place> {
+        self.resolver.path_of(folder.as_fd()).and_then(|path| Place::new(folder, path, name))
+    }
+
+    fn folder(&mut self, start: Option<Rc<OwnedFd>>, path: &[u8]) -> Outcome<Rc<OwnedFd>> {
+        if let Some(start) = start.as_ref().filter(|_| path.is_empty()) {
+            return Ok(start.clone());
         }
-        Ok(place)
-    }
-
-    fn folder(&mut self, start: Option<OwnedFd>, path: &[u8]) -> Outcome<OwnedFd> {
         let from = start.as_ref().map_or(CWD, AsFd::as_fd);
         match fs::openat2(from, path, HANDLE | OFlags::DIRECTORY, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
             Err(Errno::LOOP | Errno::NOSYS) => {}
-            direct => return direct,
+            direct => return direct.map(Rc::new),
         }
         let mut here = match start {
             Some(start) if !path.starts_with(b"/") => start,
-            _ => fs::open("/", HANDLE, Mode::empty())?,
+            _ => fs::open("/", HANDLE, Mode::empty())?.into(),
         };
         for name in path.split(|&byte| byte == b'/').filter(|name| !name.is_empty()).map(OsStr::from_bytes) {
             let next = fs::openat(&here, name, HANDLE | OFlags::NOFOLLOW, Mode::empty())?;
             here = match FileType::from_raw_mode(fs::fstat(&next)?.st_mode) {
                 FileType::Symlink => match self.read_link(&here, name, &next)? {
                     Link::Text(target) => self.folder(Some(here), target.as_bytes())?,
-                    Link::Jump(target) => target,
+                    Link::Jump(target) => target.into(),
                 },
-                _ => next,
+                _ => next.into(),
             };
         }
         Ok(here)
@@ -300,19 +324,38 @@ fn split(path: &[u8]) -> (&[u8], &[u8]) {
     path.split_at(path[..last].iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1))
 }
 
+fn bare(name: &[u8]) -> &OsStr {
+    OsStr::from_bytes(name.split(|&byte| byte == b'/').next().unwrap_or_default())
+}
+
 impl Place {
+    fn new(folder: Rc<OwnedFd>, mut path: PathBuf, name: &[u8]) -> Outcome<Self> {
+        match bare(name).as_bytes() {
+            _ if !path.is_absolute() => return Err(Errno::NOTDIR),
+            b"." => {}
+            b".." => drop(path.pop()),
+            _ => path.push(bare(name)),
+        }
+        Ok(Self { folder, name: OsStr::from_bytes(name).to_owned(), path })
+    }
+
     pub fn ends_in_slash(&self) -> bool {
         self.name.as_bytes().ends_with(b"/")
     }
 
     pub fn bare_name(&self) -> &OsStr {
-        OsStr::from_bytes(self.name.as_bytes().split(|&byte| byte == b'/').next().unwrap_or_default())
+        bare(self.name.as_bytes())
     }
 
     /// What is there now, links unfollowed.
     pub fn kind(&self) -> Outcome<FileType> {
         fs::statat(&self.folder, self.bare_name(), AtFlags::SYMLINK_NOFOLLOW)
             .map(|status| FileType::from_raw_mode(status.st_mode))
+    }
+
+    /// Whether the folder is one, and may be entered.
+    pub fn check_folder(&self) -> Outcome<()> {
+        fs::statat(&self.folder, ".", AtFlags::empty()).map(drop)
     }
 
     pub fn undo_creation(&self) {

@@ -5,6 +5,7 @@ use std::ffi::OsStr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::rc::Rc;
 
 use rustix::fs::{self, FileType, Mode, OFlags};
 use rustix::io::Errno;
@@ -137,8 +138,8 @@ impl Sockets {
         files.adopt_umask(caller)?;
         // The working directory is taken once, since another thread can change it.
         let mut walk = files.resolver.walk(caller);
-        let cwd = walk.descriptor(libc::AT_FDCWD)?;
-        let place = walk.place_from(Some(rustix::io::fcntl_dupfd_cloexec(&cwd, 0)?), path.as_os_str().as_bytes())?;
+        let cwd = Rc::new(walk.descriptor(libc::AT_FDCWD)?);
+        let place = walk.place_from(Some(cwd.clone()), path.as_os_str().as_bytes())?;
         if place.kind().is_ok() {
             return Err(Errno::ADDRINUSE);
         }

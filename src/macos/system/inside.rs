@@ -4,15 +4,14 @@
 //! would strip `DYLD_*` from them. They arrive here instead, over a socket.
 
 use std::ffi::OsString;
-use std::io::{self, ErrorKind};
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::process::CommandExt;
 
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{self, Resource, Rlimit};
 use serde::{Deserialize, Serialize};
 
 use crate::error::Step;
+use crate::launcher::run_program;
 use crate::outcome::Status;
 use crate::plan::environment::Variables;
 use crate::wire::Link;
@@ -45,14 +44,8 @@ pub fn become_command(descriptor: &str) -> Result<Status> {
         let limit = process::getrlimit(Resource::Nofile).maximum.map_or(limit, |present| present.min(limit));
         lower(limit).or_else(|_| lower(limit.min(MOST_DESCRIPTORS))).step("apply limits.maxFileDescriptors")?;
     }
-    let error = match program.argv.split_first() {
-        Some((name, arguments)) => {
-            std::process::Command::new(name).args(arguments).env_clear().envs(&program.variables).exec()
-        }
-        None => io::Error::from(ErrorKind::NotFound),
-    };
-    let message = format!("cannot run {:?}: {error}", program.argv.first().cloned().unwrap_or_default());
-    let _ = rustix::io::write(rustix::stdio::stderr(), format!("cordon: {message}\n").as_bytes());
+    let mut command = std::process::Command::new(program.argv.first().cloned().unwrap_or_default());
+    let (status, message) = run_program(command.args(program.argv.iter().skip(1)).env_clear().envs(&program.variables));
     let _ = launcher.send(&Err::<(), _>(message), &[]);
-    Ok(Status::Exited(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }))
+    Ok(Status::Exited(status))
 }

@@ -14,14 +14,15 @@ use rustix::process::{self, Pid};
 use rustix::stdio::{dup2_stderr, stderr, stdin, stdout};
 
 use super::inside::Program;
-use super::limits::Meter;
+use super::meter::Meter;
 use super::supervise::{Events, Supervisor};
 use super::tree::Tree;
 use super::{SANDBOX_EXEC, exists, true_spelling};
 use crate::error::Step;
-use crate::launcher::{Job, Signals};
+use crate::launcher::{Finished, Job, Signals, receive_plan};
+use crate::limits::Schedule;
 use crate::macos::profile::{self, Setting};
-use crate::outcome::{Ending, NOT_STARTED};
+use crate::outcome::NOT_STARTED;
 use crate::output::Output;
 use crate::plan::environment::ProxyAddress;
 use crate::plan::{MacOptions, Network, Plan};
@@ -35,8 +36,9 @@ struct Lender<'a> {
     lent: Vec<OwnedFd>,
 }
 
-pub fn run(host: &Link, job: Job) -> Result<Ending> {
-    let Job { launch: Launch { plan, password, .. }, argv, inherited, ends_with_parent, .. } = job;
+pub fn run(host: &Link, job: Job) -> Result<Finished> {
+    let Job { launch: Launch { password, .. }, argv, inherited, ends_with_parent, .. } = job;
+    let plan = receive_plan(host)?;
     let mut streams = Streams { extra: inherited };
     let terminal = Terminal::find();
     let mut tree = Tree::of_launcher(process::getpid().as_raw_pid()).step("identify the launcher")?;
@@ -78,12 +80,12 @@ pub fn run(host: &Link, job: Job) -> Result<Ending> {
         let _ = to_keeper.send(&command.as_raw_pid(), &[]);
     }
 
-    let meter = Meter::new(plan.limits);
-    let ended = Supervisor { host, events, command, inside, tree, meter, output, status: None }.run(&program);
+    let (meter, schedule) = (Meter::new(plan.limits), Schedule::new(plan.limits, true));
+    let ended = Supervisor { host, events, command, inside, tree, meter, schedule, output, status: None }.run(&program);
     // The tree is dead, and its session's id may soon be another's.
     let _ = to_keeper.send(&0, &[]);
     terminal.inspect(Terminal::reclaim);
-    ended
+    ended.map(|ending| Finished { ending, exiting: None })
 }
 
 /// Forks a process that ends the tree if the launcher is killed. It is told the command's session, and 0 at the end.

@@ -7,7 +7,7 @@ mod absent;
 pub mod control;
 mod inside;
 mod launch;
-mod limits;
+mod meter;
 mod monitor;
 mod probe;
 mod spelling;

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader};
+use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
@@ -21,12 +22,13 @@ use crate::{Error, Result, random};
 const TRIAL: &str =
     "true >open/file; a=$?; true >file; b=$?; true <plain; c=$?; true <secret; echo $a $b $c $?; read end";
 
-pub fn probe() -> Result<Features> {
+/// There are no namespaces to hand on.
+pub fn probe() -> Result<(Features, Vec<OwnedFd>)> {
     let folder = Path::new("/private/tmp").join(format!("cordon-trial-{}", random::hex::<8>()?));
     fs::create_dir(&folder).step("make a folder to try Seatbelt in")?;
     let tried = try_in(&folder).map_err(|error| error.to_string());
     let _ = fs::remove_dir_all(&folder);
-    Ok(Features { finds_marks: tried == Ok(true), seatbelt: tried.map(drop), user: own_user() })
+    Ok((Features { finds_marks: tried == Ok(true), seatbelt: tried.map(drop), user: own_user() }, Vec::new()))
 }
 
 pub fn own_user() -> (u32, u32) {

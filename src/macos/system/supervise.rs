@@ -11,10 +11,11 @@ use rustix::process::{Pid, WaitOptions, getppid, waitpid};
 
 use super::SANDBOX_EXEC;
 use super::inside::Program;
-use super::limits::Meter;
+use super::meter::Meter;
 use super::tree::Tree;
 use crate::error::Step;
 use crate::launcher::Signals;
+use crate::limits::Schedule;
 use crate::outcome::{Ending, Limit, Status};
 use crate::output::Output;
 use crate::wire::{Link, Order, Report};
@@ -47,6 +48,7 @@ pub struct Supervisor<'a> {
     pub inside: Link,
     pub tree: Tree,
     pub meter: Meter,
+    pub schedule: Schedule,
     pub output: Option<Output>,
     pub status: Option<Status>,
 }
@@ -95,11 +97,11 @@ impl Supervisor<'_> {
         if let Ok((Err::<(), String>(reason), _)) = self.inside.receive() {
             let _ = self.host.send(&Report::Failed(reason), &[]);
         }
-        let drain = |output: &Output| output.drain(self.host.as_fd(), cause == Cause::Killed, self.meter.deadline());
+        let drain = |output: &Output| output.drain(self.host.as_fd(), cause == Cause::Killed, self.schedule.deadline());
         let too_much_output = self.output.as_ref().and_then(drain);
         let limit = if let Cause::Passed(limit) = cause { Some(limit) } else { too_much_output };
         let status = self.status.filter(|_| limit.is_none()).unwrap_or(Status::Signalled(libc::SIGKILL));
-        Ok(Ending { status, limit, usage: self.meter.usage() })
+        Ok(Ending { status, limit, usage: self.meter.usage(self.schedule.elapsed_ms()) })
     }
 
     /// The program is sent only once its process bears the mark, so that nothing can run that cannot be found.
@@ -120,7 +122,7 @@ impl Supervisor<'_> {
                 return Ok(Cause::Finished);
             }
             let next_look = self.status.map(|_| Instant::now() + LOOK_EVERY);
-            match self.events.next(next_look.or(self.meter.next_reading())).step("wait for the command")? {
+            match self.events.next(next_look.or(self.schedule.next)).step("wait for the command")? {
                 Some(Event::Order) => match self.host.receive() {
                     Ok((Order::Terminate, _)) => waits_for_all = self.terminate(),
                     Ok((Order::Interrupt(signal), _)) => self.interrupt(signal),
@@ -131,7 +133,7 @@ impl Supervisor<'_> {
                 None => {}
             }
             let warn = |report| drop(self.host.send(&report, &[]));
-            if let Some(limit) = self.meter.read_if_due(&self.tree, self.output.as_ref(), warn) {
+            if let Some(limit) = self.schedule.check(|| self.meter.read(&self.tree, self.output.as_ref()), warn) {
                 return Ok(Cause::Passed(limit));
             }
         }

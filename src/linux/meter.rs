@@ -1,9 +1,8 @@
-//! Measures a tree against its limits, from init. A command with no limits is never measured.
+//! Measures what a tree uses, from init. A command with no limits is never measured.
 
 use std::collections::{BTreeSet, HashMap};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
@@ -11,27 +10,19 @@ use nix::sys::time::TimeValLike;
 use super::cgroup::Accounts;
 use super::processes::{MEBIBYTE, Stat, Tree, field_of, read_small};
 use super::strategy::Strategy;
+use crate::limits::{Reading, WARN_AT};
 use crate::outcome::{Limit, Usage};
 use crate::output::Output;
 use crate::plan::Plan;
 use crate::policy::config::Limits;
-use crate::wire::Report;
 
-const INTERVAL: Duration = Duration::from_millis(20);
-/// A reading is followed by at least this many times its own length of rest, up to `LONGEST_INTERVAL`.
-const REST_FACTOR: u32 = 60;
-const LONGEST_INTERVAL: Duration = Duration::from_millis(100);
 /// Looking through every descriptor for memory files costs more, and is done on every such reading.
 const DESCRIPTOR_SCAN_EVERY: u64 = 8;
-const WARN_AT: f64 = 0.8;
 
 pub struct Meter {
-    accounts: Option<Accounts>,
+    pub accounts: Option<Accounts>,
     limits: Limits,
-    started: Instant,
-    next: Option<Instant>,
     readings: u64,
-    warned: BTreeSet<Limit>,
     peak_memory: u64,
     cpu: Tally,
     written: Tally,
@@ -43,8 +34,6 @@ pub struct Meter {
     shared_memory_folders: Vec<(PathBuf, u64)>,
     has_own_ipc: bool,
     memory_files: u64,
-    /// Whether only this watch holds the number of processes.
-    must_count: bool,
 }
 
 /// A total for the whole tree that never falls.
@@ -59,20 +48,16 @@ struct Tally {
 }
 
 impl Meter {
-    pub fn new(plan: &Plan, strategy: &Strategy, accounts: Option<Accounts>) -> Self {
+    pub fn new(plan: &Plan, strategy: &Strategy) -> Self {
         let limits = plan.limits;
-        let is_watched = Limits { max_file_descriptors: None, ..limits } != Limits::default();
         let mut devices = BTreeSet::new();
         let writable =
             plan.files.rules.allow_write.iter().map(|rule| rule.base()).filter(|_| limits.max_memory_mb.is_some());
         let in_memory = writable.filter(|path| path.metadata().is_ok_and(|status| devices.insert(status.dev())));
         Self {
-            accounts,
+            accounts: None,
             limits,
-            started: Instant::now(),
-            next: is_watched.then(|| Instant::now() + INTERVAL / 4),
             readings: 0,
-            warned: BTreeSet::new(),
             peak_memory: 0,
             cpu: Tally::default(),
             written: Tally::default(),
@@ -81,38 +66,7 @@ impl Meter {
             shared_memory_folders: in_memory.filter_map(|path| Some((path.to_owned(), tmpfs_bytes(path)?))).collect(),
             has_own_ipc: strategy.has_namespaces,
             memory_files: 0,
-            must_count: !strategy.counts_forks && rustix::process::geteuid().is_root(),
         }
-    }
-
-    pub fn next_reading(&self) -> Option<Instant> {
-        self.next
-    }
-
-    pub fn deadline(&self) -> Option<Instant> {
-        self.after(self.limits.timeout_ms?)
-    }
-
-    /// Returns the limit that has been passed, if one has.
-    pub fn read_if_due(&mut self, tree: &mut Tree, output: Option<&Output>, warn: impl Fn(Report)) -> Option<Limit> {
-        let began = Instant::now();
-        self.next.filter(|due| *due <= began)?;
-        let mut passed = None;
-        for (limit, current, max) in self.read(tree, output) {
-            if current >= WARN_AT * max && self.warned.insert(limit) {
-                warn(Report::NearLimit { limit, current, max });
-            }
-            if current > max && (limit != Limit::Processes || self.must_count) {
-                passed = passed.or(Some(limit));
-            }
-        }
-        self.readings += 1;
-        let only_time = Limits { max_file_descriptors: None, timeout_ms: None, ..self.limits } == Limits::default();
-        let rest = (began.elapsed() * REST_FACTOR).clamp(INTERVAL, LONGEST_INTERVAL).max(began.elapsed());
-        let share = if self.warned.contains(&Limit::Time) { 1.0 } else { WARN_AT };
-        let by_time = self.limits.timeout_ms.and_then(|limit| self.after(limit * share + 0.1));
-        self.next = by_time.into_iter().chain((!only_time).then(|| Instant::now() + rest)).min();
-        passed
     }
 
     pub fn enforced_by_kernel(&self) -> Option<Limit> {
@@ -120,26 +74,18 @@ impl Meter {
     }
 
     /// Once the whole tree has been reaped.
-    pub fn usage(&self) -> Usage {
+    pub fn usage(&self, wall_ms: f64) -> Usage {
         let (cpu_ms, _, largest) = reaped();
         Usage {
-            wall_ms: self.started.elapsed().as_secs_f64() * 1000.0,
+            wall_ms,
             cpu_ms: cpu_ms.max(self.cpu.total).max(self.accounts.as_ref().map_or(0.0, Accounts::cpu_ms)),
             peak_memory_mb: largest.max(self.peak_memory) as f64 / MEBIBYTE,
         }
     }
 
-    fn after(&self, milliseconds: f64) -> Option<Instant> {
-        self.started.checked_add(Duration::try_from_secs_f64(milliseconds / 1000.0).ok()?)
-    }
-
-    /// Each limit that is set, with its present value and its maximum.
-    fn read(&mut self, tree: &mut Tree, output: Option<&Output>) -> Vec<(Limit, f64, f64)> {
+    pub fn read(&mut self, tree: &mut Tree, output: Option<&Output>) -> Reading {
         let limits = self.limits;
-        let whole = |limit: Option<std::num::NonZeroU64>| limit.map(|limit| limit.get() as f64);
-        let needs_tree =
-            limits.max_cpu_seconds.or(limits.max_memory_mb).or(limits.max_disk_mb).or(whole(limits.max_processes));
-        let members = needs_tree.map(|_| tree.members()).unwrap_or_default();
+        let members = if limits.concern_the_tree() { tree.members() } else { Vec::new() };
         let (reaped_cpu_ms, reaped_bytes, _) = reaped();
         let cpu_ms =
             self.cpu.update(reaped_cpu_ms, members.iter().map(|stat| (stat, stat.own_cpu_ms, stat.reaped_cpu_ms)));
@@ -148,19 +94,14 @@ impl Meter {
             self.count_writes(&members, reaped_bytes);
         }
         let memory = limits.max_memory_mb.map_or(0, |limit| self.memory(&members, limit * MEBIBYTE));
-        let readings = [
-            (Limit::Time, self.started.elapsed().as_secs_f64() * 1000.0, limits.timeout_ms),
-            (Limit::Cpu, cpu_ms / 1000.0, limits.max_cpu_seconds),
-            (Limit::Memory, memory as f64 / MEBIBYTE, limits.max_memory_mb),
-            (Limit::Disk, self.written.total / MEBIBYTE, limits.max_disk_mb),
-            (
-                Limit::Processes,
-                members.iter().map(|stat| stat.threads).sum::<u64>() as f64,
-                whole(limits.max_processes),
-            ),
-            (Limit::Output, output.map_or(0, Output::offered) as f64, whole(limits.max_output_bytes)),
-        ];
-        readings.into_iter().filter_map(|(limit, current, max)| Some((limit, current, max?))).collect()
+        self.readings += 1;
+        Reading {
+            cpu_seconds: cpu_ms / 1000.0,
+            memory_mb: memory as f64 / MEBIBYTE,
+            disk_mb: self.written.total / MEBIBYTE,
+            processes: members.iter().map(|stat| stat.threads).sum(),
+            output_bytes: output.map_or(0, Output::offered),
+        }
     }
 
     fn count_writes(&mut self, members: &[Stat], reaped_bytes: f64) {

@@ -1,0 +1,23 @@
+//! `cordon check`: whether the settings allow one thing, and by which rule.
+
+use serde_json::json;
+
+use super::arguments::Options;
+use super::{host, print, settings};
+use crate::Result;
+use crate::outcome::Status;
+use crate::sandbox::Question;
+use crate::sandbox::mailbox::Mailbox;
+
+pub fn answer(options: &Options, question: &Question) -> Result<Status> {
+    let (mut policy, mut files) = settings::load(options)?;
+    // Asking is not an event, and should not create the log.
+    files.extend(policy.config.audit_log.take().map(|log| policy.anchor(&log)));
+    let (_runtime, _, sandbox) = host::open(policy, files, Mailbox::new(|_| {}), false)?;
+    let verdict = sandbox.check(question)?;
+    match options.json {
+        true => print(json!(verdict)),
+        false => print(format_args!("{}: {}", if verdict.allowed { "allowed" } else { "denied" }, verdict.reason)),
+    }
+    Ok(Status::Exited(u8::from(!verdict.allowed)))
+}

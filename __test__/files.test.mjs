@@ -3,7 +3,7 @@ import assert from 'node:assert/strict'
 import { once } from 'node:events'
 import fs from 'node:fs'
 import { test } from 'node:test'
-import { AT, attempt, HERE, longs, O, resultOf } from './support/calls.mjs'
+import { AT, attempt, CREATE, calling, HERE, longs, O, resultOf, resultsOf } from './support/calls.mjs'
 import {
   cli,
   defer,
@@ -337,4 +337,34 @@ test("the temporary folder takes sockets however long the host's TMPDIR is", asy
     await succeeds(run([cli, 'node', '-e', listens], { env: { ...process.env, TMPDIR: path('long'.repeat(40)) } })),
     'socket',
   )
+})
+
+test('a call goes where its path leads just now, though the same path led elsewhere a moment before', async (t) => {
+  const { exists } = workspace(t, { 'one/': '', 'two/': '', '.vscode/': '' })
+  const box = await sandbox(t, { filesystem: { allowWrite: ['.'] } })
+  const create = (path) => ['openat', HERE, path, CREATE, 0o644]
+  const calls = [
+    ...[['chdir', 'one'], create('a'), ['chdir', '../two'], create('b'), ['chdir', '..']],
+    ...[
+      create('one/c'),
+      ['renameat2', HERE, 'one', HERE, 'three', 0],
+      ['mkdirat', HERE, 'one', 0o755],
+      create('one/d'),
+    ],
+    ...[
+      ['unlinkat', HERE, 'one/d', 0],
+      ['unlinkat', HERE, 'one', 0x200],
+      ['symlinkat', '.vscode', HERE, 'one'],
+    ],
+    create('one/e'),
+  ]
+  const failed = (await resultsOf(box.exec(calling(calls)))).flatMap((it, at) => (typeof it === 'string' ? at : []))
+  assert.deepEqual(failed, [calls.length - 1])
+  assert.deepEqual(['three/a', 'two/b', 'three/c', 'three/d', '.vscode/e'].map(exists), [
+    true,
+    true,
+    true,
+    false,
+    false,
+  ])
 })

@@ -72,7 +72,8 @@ for (const { name, withheld, backend, cure } of HOSTS) {
     )
     const doctor = JSON.parse(await succeeds(there(cli, 'doctor', '--json')))
     const held = {
-      writes: true,
+      // With neither, the host's FIFOs can be written.
+      writes: withheld.length < 2,
       reads: true,
       protectedNames: true,
       network: true,
@@ -136,4 +137,20 @@ test('inside another sandbox, the narrower rule wins', async (t) => {
 
   const refused = await run([...withSettings('outer.json', policy('outer')), nested])
   assert.deepEqual([refused.exitCode, refused.stdout], [125, ''])
+})
+
+test('where the broker guards Unix sockets, a datagram pair works and cannot send to a path', async (t) => {
+  const { path } = workspace(t)
+  const script = `from socket import *
+one, other = socketpair(AF_UNIX, SOCK_DGRAM)
+one.send(b'a'); one.send(b'b'); print(other.recv(9), other.recv(9))
+try: one.sendto(b'c', ${JSON.stringify(path('host.sock'))})
+except OSError: pass`
+  const outer = `import subprocess, sys; from socket import *
+host = socket(AF_UNIX, SOCK_DGRAM); host.bind('host.sock'); host.setblocking(False)
+subprocess.run(sys.argv[1:], check=True)
+try: print(host.recv(9))
+except BlockingIOError: print('nothing')`
+  const inside = [...withholding('landlock'), ...withSettings('settings.json', SETTINGS), 'python3', '-c', script]
+  assert.equal(await succeeds(run(['python3', '-c', outer, ...inside])), "b'a' b'b'\nnothing")
 })

@@ -250,3 +250,41 @@ test('an AWS request that cannot be signed again is refused, or passed on where 
     )
   }
 })
+
+test('two secrets in one text each go only to their own host', async (t) => {
+  const envVars = [
+    mask('TOKEN', { extract: 'a=(\\S+)', injectHosts: ['api.test'] }),
+    mask('TOKEN', { extract: 'b=(\\S+)', injectHosts: ['other.test'] }),
+  ]
+  const box = await inspecting(t, { env: { set: { TOKEN: 'a=first b=second' } }, credentials: { envVars } })
+  assert.match(await tokenAt(box, 'https://api.test/echo'), /^a=first b=fake_value_\w+$/)
+  assert.match(await tokenAt(box, 'https://other.test/echo'), /^a=fake_value_\w+ b=second$/)
+})
+
+test('an AWS request is signed again only for a host that every part of the key may go to', async (t) => {
+  const names = Object.keys(AWS)
+  const request = {
+    protocol: 'https:',
+    hostname: 'api.test',
+    method: 'GET',
+    path: '/echo',
+    headers: { host: 'api.test' },
+  }
+  for (const withheld of [...names, undefined]) {
+    const envVars = names.map((name) => mask(name, { injectHosts: name === withheld ? ['other.test'] : HOSTS }))
+    const { box, real, standIns } = await withAwsKey(t, names, { envVars })
+    const [sent, signed] = await Promise.all(
+      [standIns, real].map((key) => signer(key, 'sts').sign(request, { signingDate })),
+    )
+    const { authorization } = (await echoed(box, toCurl(sent))).headers
+    assert.equal(authorization === signed.headers.authorization, withheld === undefined, withheld)
+  }
+})
+
+test('a command cannot create a file that the proxy would take roots from', async (t) => {
+  const { path, exists } = workspace(t)
+  setVariable(t, 'NODE_EXTRA_CA_CERTS', path('roots.pem'))
+  const box = await inspecting(t, { filesystem: { allowWrite: ['.'] } })
+  await succeeds(box.exec('echo > other.pem && ! echo > roots.pem'))
+  assert.equal(exists('roots.pem'), false)
+})

@@ -270,3 +270,10 @@ test("the rule functions agree with srt's", async () => {
   }
   assert.deepEqual([...outcomes].sort(), ['allow', 'ask', 'deny', 'unlisted'])
 })
+
+test('filterRequest is not shown a header that the request has dropped by naming it in Connection', async (t) => {
+  const filterRequest = ({ headers }) => (headers.get('x-tenant') === 'ours' ? ALLOW : { action: 'deny' })
+  const box = await inspecting(t, { network: { filterRequest } })
+  const words = "--http1.1 -H 'X-Tenant: ours' https://api.test/echo"
+  assert.deepEqual([await statusOf(box, words), await statusOf(box, `-H 'Connection: x-tenant' ${words}`)], [200, 403])
+})

@@ -215,3 +215,14 @@ test('mitmProxy gets the requests and tunnels of its hosts, and no others', asyn
   assert.equal(await curl(box, 'http://api.test/'), 'hello from api.test')
   assert.throws(() => box.update({ network: { tlsTerminate: {} } }), /mutually exclusive/)
 })
+
+test('plain HTTP/2 counts towards maxTunnels', async (t) => {
+  const server = http2.createServer((request, response) =>
+    request.url === '/held' ? response.write('open\n') : response.end(),
+  )
+  const host = `localhost:${await listen(t, server)}`
+  const box = await inspecting(t, { network: { allowedDomains: [host], tlsTerminate: { maxTunnels: 1 } } })
+  const get = (path) => `curl -sSN -p --noproxy '' --http2-prior-knowledge http://${host}${path}`
+  await follow(box.spawn('sh', ['-c', get('/held')]).stdout)(/open/)
+  assert.match((await fails(box.exec(get('/')))).violations[0].reason, /maxTunnels/)
+})

@@ -110,3 +110,15 @@ test('limits hold while JavaScript is blocked, and on the command line', async (
   assert.ok(exitCode !== 0 && stdout === '')
   assert.match(stderr, /timeoutMs/)
 })
+
+test("Cordon's own threads leave no room under maxProcesses", async (t) => {
+  workspace(t)
+  const box = await sandbox(t, { limits: { maxOutputBytes: 1000 } })
+  for (const redirection of ['', '2>&1']) {
+    const forking = (maxProcesses) =>
+      run(
+        `${box.wrap("exec perl -e 'print defined(fork) ? wait > 0 : 0'", { limits: { maxProcesses } })} ${redirection}`,
+      )
+    assert.deepEqual([(await forking(1)).stdout, (await forking(2)).stdout], ['0', '1'])
+  }
+})

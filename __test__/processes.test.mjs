@@ -6,6 +6,7 @@ import fs from 'node:fs'
 import { test } from 'node:test'
 import { attempt, CREATE, calling, HERE, longs, O, resultOf, resultsOf } from './support/calls.mjs'
 import {
+  cli,
   defer,
   fails,
   follow,
@@ -183,4 +184,25 @@ test('a command dies of a closed pipe, as it would outside', async (t) => {
   const box = await sandbox(t)
   const { stdout, stderr } = await run(`${box.wrap('yes')} | head -1`)
   assert.deepEqual([stdout, stderr], ['y\n', ''])
+})
+
+test('a script with no #! line takes as many arguments as it would outside', async (t) => {
+  const { path } = workspace(t, { plain: 'echo $#\n' })
+  fs.chmodSync(path('plain'), 0o755)
+  const box = await sandbox(t)
+  assert.equal(await succeeds(box.exec(['./plain', ...Array(40_000).fill('x')])), '40000')
+})
+
+test('a program that cannot be run is an error, however long its name and whatever holds its output', async (t) => {
+  workspace(t)
+  const box = await sandbox(t, { limits: { maxOutputBytes: 1000 } })
+  await assert.rejects(box.exec([`/${'x'.repeat(70_000)}`]), { code: 'EACCES', message: /^cannot run "\/x{1023}"/ })
+  await assert.rejects(box.exec(['/no/such/program']), { code: 'ENOENT', message: /^cannot run "\/no\/such\/program"/ })
+  await succeeds(box.exec(['true']))
+})
+
+test('the command line works with its standard streams closed', async (t) => {
+  const { read } = workspace(t, { 'settings.json': JSON.stringify({ filesystem: { allowWrite: ['.'] } }) })
+  await succeeds(run(`${cli} -s settings.json -c 'readlink /proc/$$/fd/0 > input' <&- >&- 2>&-`))
+  assert.equal(read('input'), '/dev/null\n')
 })

@@ -43,7 +43,8 @@ class Exchange {
   }
 
   /** @param {any} news */
-  hear({ chunk, status, headers, isOver }) {
+  hear({ chunk, status, headers, isJudged, isOver }) {
+    if (isJudged) this.#chunks = []
     if (chunk !== undefined) this.#chunks.push(chunk === null ? null : Buffer.from(chunk, 'base64'))
     if (status) for (const observer of this.#observers) shield(() => observer(status, toObject(headers)))
     if (isOver) {

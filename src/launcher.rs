@@ -11,7 +11,8 @@ use nix::sys::signal::{SigSet, Signal};
 use rustix::process::{Pid, Resource, Rlimit, WaitOptions, setrlimit, waitpid};
 
 use crate::error::Step;
-use crate::outcome::{Ending, NOT_STARTED, Status, Usage};
+use crate::log::say;
+use crate::outcome::{Ending, NOT_STARTED, Status};
 use crate::plan::Plan;
 use crate::wire::{Hello, Launch, Link, Order, Report};
 use crate::{Error, Result, backend, control, sys};
@@ -32,6 +33,8 @@ pub struct Job {
 /// The command's tree is dead.
 pub struct Finished {
     pub ending: Ending,
+    /// Why the program could not be run, though its process was confined.
+    pub failure: Option<String>,
     /// A process of Cordon's that is on its way out. It is reaped after the host has been told.
     pub exiting: Option<Pid>,
 }
@@ -52,27 +55,22 @@ pub fn run(host: &Link, argv: Vec<OsString>, inherited: Vec<OwnedFd>, ends_with_
         (other, _) => return Err(refusal(other)),
     };
     let explains_limits = launch.explains_limits;
-    let (ended, exiting) = match backend::run(host, Job { launch, argv, namespaces, inherited, ends_with_parent }) {
-        Ok(Finished { ending, exiting }) => (Ok(ending), exiting),
-        Err(error) => (Err(error), None),
-    };
-    let ending = match &ended {
-        Ok(ending) => *ending,
-        Err(error) => {
-            let _ = host.send(&Report::Failed(error.to_string()), &[]);
-            Ending { status: Status::Exited(NOT_STARTED), limit: None, usage: Usage::default() }
+    let finished = backend::run(host, Job { launch, argv, namespaces, inherited, ends_with_parent });
+    let (ending, failure, exiting) = match &finished {
+        Ok(Finished { ending, failure, exiting }) => {
+            let limit = ending.limit.filter(|_| explains_limits).map(|it| format!("the command was ended by {it}"));
+            failure.iter().chain(&limit).for_each(say);
+            (*ending, failure.clone(), *exiting)
         }
+        Err(error) => (Ending::of(Status::Exited(NOT_STARTED)), Some(error.to_string()), None),
     };
-    if let Some(limit) = ending.limit.filter(|_| explains_limits) {
-        let explanation = format!("cordon: the command was ended by {limit}\n");
-        let _ = rustix::io::write(rustix::stdio::stderr(), explanation.as_bytes());
-    }
+    let _ = failure.map(|reason| host.send(&Report::Failed(reason), &[]));
     // The caller reads the violations as soon as this process ends, so the host must have them by then.
     if host.send(&Report::Ended(ending), &[]).is_ok() {
         while host.receive().is_ok_and(|(order, _): (Order, _)| !matches!(order, Order::Done)) {}
     }
     exiting.map(reap);
-    ended
+    finished.map(|_| ending)
 }
 
 /// The child's exit status, unless a signal ended it.
@@ -95,11 +93,11 @@ fn refusal(order: Order) -> Error {
     }
 }
 
-/// Returns only if the program cannot be run, with a shell's status for that and what was printed.
+/// Returns only if the program cannot be run, with a shell's status for that and the reason.
 pub fn run_program(program: &mut Command) -> (u8, String) {
     let error = program.exec();
-    let message = format!("cannot run {:?}: {error}", program.get_program());
-    let _ = rustix::io::write(rustix::stdio::stderr(), format!("cordon: {message}\n").as_bytes());
+    let name: String = program.get_program().to_string_lossy().chars().take(1024).collect();
+    let message = format!("cannot run {name:?}: {error}");
     (if error.kind() == ErrorKind::NotFound { 127 } else { 126 }, message)
 }
 

@@ -1,5 +1,7 @@
 //! Logging to standard error, silent unless asked for.
 
+use std::io::Write;
+
 use tracing::level_filters::LevelFilter;
 
 /// `CORDON_LOG` names a level. `SRT_DEBUG`, or any other value, means `debug`.
@@ -12,4 +14,9 @@ pub fn start(debug: bool) {
     };
     // Each worker thread comes here, and only the first can set the subscriber.
     let _ = tracing_subscriber::fmt().with_max_level(level).with_writer(std::io::stderr).try_init();
+}
+
+/// A line for the user, whatever the level. Unlike `eprintln!`, it does not panic when the reader has gone.
+pub fn say(text: impl std::fmt::Display) {
+    let _ = std::io::stderr().write_all(format!("cordon: {text}\n").as_bytes());
 }

@@ -17,6 +17,13 @@ pub struct Ending {
     pub usage: Usage,
 }
 
+impl Ending {
+    /// For a command that was not measured.
+    pub fn of(status: Status) -> Self {
+        Self { status, limit: None, usage: Usage::default() }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Status {
     Exited(u8),

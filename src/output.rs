@@ -23,20 +23,25 @@ pub struct Output {
 }
 
 impl Output {
-    #[cfg(target_os = "linux")]
-    pub const THREADS: u64 = 2;
-
     /// Replaces this process's standard output and error with pipes, for the command to inherit.
     pub fn interpose(limit: u64) -> io::Result<Self> {
         let identity = |stream| rustix::fs::fstat(stream).map(|status| (status.st_dev, status.st_ino));
         // Two pipes into one stream would lose the order of what is written.
         let are_one = identity(stdout())? == identity(stderr())?;
         let ((out, into_out), (err, into_err)) = (io::pipe()?, io::pipe()?);
-        let channels = vec![(out, stdout().try_clone_to_owned()?.into()), (err, stderr().try_clone_to_owned()?.into())];
+        let mut channels =
+            vec![(out, stdout().try_clone_to_owned()?.into()), (err, stderr().try_clone_to_owned()?.into())];
+        channels.truncate(if are_one { 1 } else { 2 });
         dup2_stdout(&into_out)?;
         dup2_stderr(if are_one { &into_out } else { &into_err })?;
         let (done, running) = io::pipe()?;
         Ok(Self { limit, offered: Arc::default(), channels, finished: (done, Some(running)) })
+    }
+
+    /// How many [`Self::start`] will make.
+    #[cfg(target_os = "linux")]
+    pub fn threads(&self) -> u64 {
+        self.channels.len() as u64
     }
 
     pub fn start(&mut self) -> io::Result<()> {

@@ -69,7 +69,7 @@ pub fn open(
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().step("start the runtime")?;
     let hub = Hub::new(runtime.handle().clone(), own_executable()?, Vec::new(), mailbox)?;
     let reports_files = reports_files || policy.config.audit_log.is_some();
-    let options = sandbox::Options { reports_files, settings_files, ..Default::default() };
+    let options = sandbox::Options { reports_files, runs_one_command: true, settings_files, ..Default::default() };
     let sandbox = Sandbox::open(&hub, Arc::new(policy), options, Arc::default())?;
     Ok((runtime, hub, sandbox))
 }

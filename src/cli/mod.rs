@@ -18,6 +18,7 @@ use std::io::Write;
 
 use self::arguments::{Action, Options};
 use crate::error::Step;
+use crate::log::say;
 use crate::outcome::{NOT_STARTED, Status};
 use crate::{Error, Result, helper, launcher, sys};
 
@@ -97,11 +98,7 @@ fn printed(text: impl std::fmt::Display) -> Status {
     Status::Exited(0)
 }
 
-/// Unlike `println!`, these do not panic when the reader has gone.
+/// Unlike `println!`, this does not panic when the reader has gone.
 fn print(text: impl std::fmt::Display) {
     let _ = writeln!(std::io::stdout(), "{text}");
-}
-
-fn say(text: impl std::fmt::Display) {
-    let _ = std::io::stderr().write_all(format!("cordon: {text}\n").as_bytes());
 }

@@ -37,13 +37,13 @@ pub struct Started {
 
 impl Start {
     /// `wall` is init's own. The command raises it again, so that its domain lies inside init's.
-    pub fn prepare(setup: &Setup, wall: Wall) -> Result<Self> {
+    pub fn prepare(setup: &Setup, wall: Wall, output: Option<&Output>) -> Result<Self> {
         let Setup { plan, strategy, .. } = setup;
         let mut program = Command::new(setup.argv.first().cloned().unwrap_or_default());
         program.args(setup.argv.iter().skip(1)).env_clear().envs(&setup.variables);
         let for_programs = (!strategy.has_namespaces).then(|| Wall::for_programs(plan)).transpose()?;
         // The count is for the user namespace, where the launcher, init and init's threads also are.
-        let ours = 2 + u64::from(strategy.has_broker) + plan.limits.max_output_bytes.map_or(0, |_| Output::THREADS);
+        let ours = 2 + u64::from(strategy.has_broker) + output.map_or(0, Output::threads);
         let processes = plan.limits.max_processes.filter(|_| strategy.has_namespaces && !strategy.counts_forks);
         let limits = [
             (Resource::Nproc, processes.map(|limit| limit.get().saturating_add(ours)), "apply limits.maxProcesses"),
@@ -66,7 +66,7 @@ impl Start {
     /// The broker must be waiting for its listener already: it hears of the very call that runs the program.
     pub fn run(mut self, accounts: Option<&Accounts>, broker: Option<Link>) -> Result<Started> {
         let (mut confined, mut failure) = (Ok(()), None);
-        let started = sys::spawn_in_place(&mut || {
+        let started = sys::spawn_in_place(self.program.get_args().len(), &mut || {
             confined = self.confine(accounts, broker.as_ref());
             if confined.is_err() {
                 return NOT_STARTED;

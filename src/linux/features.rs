@@ -73,7 +73,7 @@ fn try_everything(link: &Link) {
     let entered = namespaces::enter(true, true).and_then(|()| network::bring_up());
     if tell(entered.and_then(|()| mounts::try_each_kind()).and_then(|()| namespaces::open_user_and_network())) {
         // Unmounting it is slow, so the answer goes first.
-        match sys::spawn_in_place(&mut || {
+        match sys::spawn_in_place(0, &mut || {
             u8::from(tell(mounts::fresh_proc().map(std::mem::forget).map(|()| Vec::new())))
         }) {
             Ok(init) => drop(reap(init)),

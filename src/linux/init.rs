@@ -65,8 +65,8 @@ pub enum FromInit {
     Tell(Report),
     /// The sandbox could not be set up.
     Broke(String),
-    /// The whole tree is dead.
-    Ended(Ending),
+    /// The whole tree is dead. With the reason, if the program could not be run.
+    Ended(Ending, Option<String>),
 }
 
 struct Running {
@@ -82,7 +82,7 @@ struct Running {
 pub fn run(setup: Setup, root: Option<Root>, streams: Streams, launcher: Link, broker: Option<Links>) -> ! {
     let mut tree = Tree::beneath_init(setup.strategy.has_own_pids);
     let last_word = match start(setup, root, streams, broker).and_then(|running| running.follow(&launcher)) {
-        Ok(ending) => FromInit::Ended(ending),
+        Ok((ending, failure)) => FromInit::Ended(ending, failure),
         Err(error) => FromInit::Broke(error.to_string()),
     };
     tree.end();
@@ -120,7 +120,7 @@ fn start(setup: Setup, root: Option<Root>, mut streams: Streams, broker: Option<
     let wall = Wall::for_writes(plan, strategy, &streams)?;
     wall.raise()?;
 
-    let start = Start::prepare(&setup, wall)?;
+    let start = Start::prepare(&setup, wall, output.as_ref())?;
 
     let Setup { plan, strategy, accounts, shares_group, .. } = setup;
     let mut meter = Meter::new(&plan, &strategy);
@@ -140,7 +140,7 @@ fn start(setup: Setup, root: Option<Root>, mut streams: Streams, broker: Option<
 }
 
 impl Running {
-    fn follow(mut self, launcher: &Link) -> Result<Ending> {
+    fn follow(mut self, launcher: &Link) -> Result<(Ending, Option<String>)> {
         let children = SignalFd::with_flags(&Signal::SIGCHLD.into(), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)
             .step("receive signals")?;
         let (mut status, mut limit) = (None, None);
@@ -164,14 +164,11 @@ impl Running {
         }
         self.tree.end();
         limit = limit.or(self.meter.enforced_by_kernel());
-        if let Some(reason) = self.failure.take() {
-            let _ = launcher.send(&FromInit::Tell(Report::Failed(reason)), &[]);
-        }
         if let Some(output) = &self.output {
             limit = limit.or(output.drain(launcher.as_fd(), is_killed, self.schedule.deadline()));
         }
         let status = status.filter(|_| limit.is_none()).unwrap_or(Status::Signalled(libc::SIGKILL));
-        Ok(Ending { status, limit, usage: self.meter.usage(self.schedule.elapsed_ms()) })
+        Ok((Ending { status, limit, usage: self.meter.usage(self.schedule.elapsed_ms()) }, self.failure))
     }
 
     /// Collects the children that have ended. False when none is left.

@@ -90,6 +90,7 @@ pub fn run(host: &Link, job: Job) -> Result<Finished> {
         confinement,
         shares_group: terminal.is_some(),
         may_leave_orphans: !strategy.has_own_pids,
+        patience_ends: None,
     }
     .run();
     terminal.inspect(Terminal::reclaim);
@@ -108,8 +109,9 @@ fn enter_namespaces(
     if let [user, network] = &ready[..]
         && strategy.has_namespaces
         && outline.network != Network::Host
+        // A spare one is no loss, as when the host has changed its user since it was made.
+        && namespaces::join(user, network).map(|()| true).or_else(|error| if *shares_network { Err(error) } else { Ok(false) })?
     {
-        namespaces::join(user, network)?;
         let password = launch.has_own_network_rules.then(|| launch.password.clone());
         proxy = Some(network::open_doors(host, &outline.network, *shares_network, strategy.has_broker, password)?);
     }

@@ -52,38 +52,31 @@ pub struct Root {
 /// The mounts that every root has, made while the plan is awaited.
 pub struct Parts {
     scaffold: OwnedFd,
-    host: OwnedFd,
     devices: Vec<(PathBuf, OwnedFd)>,
 }
 
 impl Parts {
     pub fn gather(terminal: Option<PathBuf>) -> Result<Self> {
-        make_private()?;
         let mut devices = copy_devices(DEVICES)?;
         // The caller's terminal is not in the new /dev/pts, and `ttyname` searches /dev for it.
         devices.extend(terminal.and_then(|path| Some(("console".into(), copy(CWD, path, NODE).ok()?))));
         let shm = new_file_system("tmpfs", &[("mode", "1777")], INERT).step("mount /dev/shm")?;
         let pts = new_file_system("devpts", &[("ptmxmode", "0666"), ("mode", "0620"), ("max", "256")], NO_SETUID);
         devices.extend([("shm".into(), shm), ("pts".into(), pts.step("mount /dev/pts")?)]);
-        Ok(Self {
-            scaffold: new_file_system("tmpfs", &[("mode", "755")], INERT).step("mount a tmpfs")?,
-            host: copy(CWD, "/", INERT).step("copy the host's mounts")?,
-            devices,
-        })
+        Ok(Self { scaffold: new_file_system("tmpfs", &[("mode", "755")], INERT).step("mount a tmpfs")?, devices })
     }
 }
 
 impl Root {
     /// Makes every mount but those of `/proc`, which only a process in the new process namespace can make.
     pub fn build(parts: Parts, mounts: Vec<Mount>, plan: &Plan, cwd: &Path) -> Result<Self> {
-        let Parts { scaffold, host, mut devices } = parts;
+        // Only now, so that what the host mounted on demand while it planned has come through.
+        make_private()?;
+        let Parts { scaffold, mut devices } = parts;
         devices.splice(..0, copy_devices(plan.devices.iter().map(String::as_str))?);
         let host = match mounts.first().map(|root| &root.cover) {
             Some(Cover::Hidden) | None => None,
-            Some(cover) => {
-                sys::restrict_mounts(host.as_fd(), attributes(cover)).step("restrict the host's mounts")?;
-                Some(host)
-            }
+            Some(cover) => Some(copy(CWD, "/", attributes(cover)).step("copy the host's mounts")?),
         };
         let stack = || {
             attach(&scaffold, &locate(CWD, "/")?)?;

@@ -184,7 +184,8 @@ impl Strategy {
         warn(!has_landlock_files && !has_broker, "with neither Landlock nor the broker, a command can write to the host's FIFOs and reopen a file that it was given as a descriptor".into());
         warn(!has_landlock_files && has_broker, "the kernel has no Landlock, so the mounts and the broker have no second wall. To mend it, add landlock to the lsm= boot option".into());
         let holds = |guarantee| match guarantee {
-            Guarantee::Writes | Guarantee::Reads | Guarantee::Network => true,
+            Guarantee::Reads | Guarantee::Network => true,
+            Guarantee::Writes => has_landlock_files || has_broker || nests,
             Guarantee::ProtectedNames | Guarantee::UnixSockets => !nests,
             Guarantee::ProcessIsolation => has_own_pids,
         };
@@ -225,6 +226,8 @@ impl Strategy {
         if plan.files.ignores_case {
             let what = if self.has_broker { "hidden files" } else { "hidden and protected files" };
             self.enforcement.warnings.push(format!("the workspace is on a volume that ignores case, where some file systems let {what} be reached in another case. To mend it, move it to a Linux file system"));
+            self.enforcement.guarantees.insert(Guarantee::Reads, false);
+            self.enforcement.guarantees.extend((!self.has_broker).then_some((Guarantee::ProtectedNames, false)));
         }
         if self.has_broker {
             return Ok(());

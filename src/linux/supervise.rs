@@ -14,7 +14,7 @@ use super::processes::Tree;
 use super::watch::Watch;
 use crate::error::Step;
 use crate::launcher::{Finished, Signals, reap};
-use crate::outcome::{Ending, Status, Usage};
+use crate::outcome::{Ending, Status};
 use crate::streams::wait_for;
 use crate::wire::{Link, Order, Report};
 use crate::{Error, Result, sys};
@@ -23,6 +23,9 @@ use crate::{Error, Result, sys};
 const WATCH_AFTER: Duration = Duration::from_millis(10);
 /// How often the mounts are checked where inotify cannot be had.
 const POLL_EVERY: Duration = Duration::from_millis(100);
+
+/// Init hears nothing while the command's program is being loaded, which a stalled file system can prolong for ever.
+const KILL_UNHEARD_AFTER: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Confinement {
@@ -42,6 +45,8 @@ pub struct Supervisor<'a> {
     pub shares_group: bool,
     /// With no process namespace, the tree outlives an init that is killed.
     pub may_leave_orphans: bool,
+    /// When init is killed, unless it has ended the tree by then.
+    pub patience_ends: Option<Instant>,
 }
 
 impl Confinement {
@@ -91,12 +96,15 @@ impl Supervisor<'_> {
         if let Some(1..) = init_status {
             return Err(Error::Unsupported("the sandbox's broker failed, so the command was ended".into()));
         }
-        let killed = Ending { status: Status::Signalled(libc::SIGKILL), limit: None, usage: Usage::default() };
-        Ok(Finished { ending: heard?.unwrap_or(killed), exiting: has_ended_tree.then_some(self.init) })
+        Ok(heard?.unwrap_or(Finished {
+            ending: Ending::of(Status::Signalled(libc::SIGKILL)),
+            failure: None,
+            exiting: None,
+        }))
     }
 
     /// `None` if init went without a word.
-    fn follow(&mut self, host_is_gone: &mut bool) -> Result<Option<Ending>> {
+    fn follow(&mut self, host_is_gone: &mut bool) -> Result<Option<Finished>> {
         let signals = SignalFd::with_flags(&self.signals.held, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)
             .step("receive signals")?;
         let mut next_check = self.confinement.root.is_some().then(|| Instant::now() + WATCH_AFTER);
@@ -110,13 +118,19 @@ impl Supervisor<'_> {
                 self.confinement.watch.as_ref().map(|watch| watch.events.as_fd()),
             ];
             let [init, host, signal, parent, broker, files] =
-                wait_for(sources, next_check).step("wait for the command")?;
+                wait_for(sources, next_check.into_iter().chain(self.patience_ends).min())
+                    .step("wait for the command")?;
             match init.then(|| self.to_init.receive()) {
-                Some(Ok((FromInit::Ended(ending), _))) => return Ok(Some(ending)),
+                Some(Ok((FromInit::Ended(ending, failure), _))) => {
+                    return Ok(Some(Finished { ending, failure, exiting: Some(self.init) }));
+                }
                 Some(Ok((FromInit::Broke(reason), _))) => return Err(Error::Unsupported(reason)),
                 Some(Ok((FromInit::Tell(report), _))) => drop(self.host.send(&report, &[])),
                 Some(Err(_)) => return Ok(None),
                 None => {}
+            }
+            if self.patience_ends.take_if(|end| *end <= Instant::now()).is_some() {
+                let _ = sys::kill(self.init.as_raw_pid(), libc::SIGKILL);
             }
             if host {
                 *host_is_gone = !self.hear_host();
@@ -164,7 +178,7 @@ impl Supervisor<'_> {
         Ok(())
     }
 
-    fn pass_on(&self, signal: i32, from_terminal: bool) {
+    fn pass_on(&mut self, signal: i32, from_terminal: bool) {
         match signal {
             libc::SIGCHLD | libc::SIGPIPE | libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU => {}
             // The terminal signals its whole foreground group, which the command is in. A hang-up goes to one process.
@@ -173,8 +187,9 @@ impl Supervisor<'_> {
         }
     }
 
-    fn tell(&self, message: &ToInit) {
+    fn tell(&mut self, message: &ToInit) {
         if matches!(message, ToInit::Kill) {
+            self.patience_ends.get_or_insert(Instant::now() + KILL_UNHEARD_AFTER);
             // It may have been stopped from outside.
             let _ = sys::kill(self.init.as_raw_pid(), libc::SIGCONT);
         }

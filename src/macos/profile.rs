@@ -55,7 +55,7 @@ const APPLE_EVENT_SERVICES: [&str; 3] = [
 const WATCHING_SERVICES: [&str; 2] = ["com.apple.FSEvents", "com.apple.sysmond"];
 
 /// Facts about the machine. The arguments and variables of processes are not among them.
-const SYSCTLS: [&str; 23] = [
+const SYSCTLS: [&str; 25] = [
     "hw.*",
     "machdep.cpu.*",
     "machdep.ptrauth_enabled",
@@ -64,10 +64,12 @@ const SYSCTLS: [&str; 23] = [
     "kern.tcsm_*",
     "kern.argmax",
     "kern.bootargs",
+    "kern.boottime",
     "kern.hostname",
     "kern.hv_vmm_present",
     "kern.ngroups",
     "kern.secure_kernel",
+    "kern.sysv.semmns",
     "kern.usrstack64",
     "kern.version",
     "kern.willshutdown",
@@ -221,6 +223,11 @@ fn fixed_files(profile: &mut Profile, plan: &Plan, setting: &Setting<'_>) {
     profile.rule(Allow, "file-read-metadata", links.chain([Filter::fixed("(vnode-type DIRECTORY)")]));
     // A folder is cloned with all that is hidden in it.
     profile.rule(Deny, "file-clone", [Filter::fixed("(vnode-type DIRECTORY)")]);
+    if let Some(listed) = &plan.unix_sockets {
+        // A socket of the host's must not be moved to where every socket may be reached.
+        let unlisted = Filter::fixed("(vnode-type SOCKET)").unless(listed.iter().map(|it| Filter::subpath(it.base())));
+        profile.rule(Deny, "file-write-unlink file-link", [unlisted]);
+    }
     // F_MAKECOMPRESSED and F_TRANSFEREXTENTS change a file through a read-only descriptor.
     profile.rule(Deny, "system-fcntl", [Filter::fixed("(fcntl-command 80 110)")]);
 

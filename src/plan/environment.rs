@@ -67,9 +67,12 @@ impl Environment {
         let mut chosen_temp = ["CLAUDE_CODE_TMPDIR", "CLAUDE_TMPDIR"].into_iter().filter_map(|name| host.get(name));
         let chosen_temp = chosen_temp.find(|path| policy.defaults == Defaults::Srt && !path.is_empty()).cloned();
         let home = surroundings.private_home.clone().or_else(|| config.home.as_deref().map(|home| policy.anchor(home)));
+        let temp = chosen_temp.unwrap_or_else(|| surroundings.temp.display().to_string());
         let mut changes = BTreeMap::from([
             ("SANDBOX_RUNTIME".to_owned(), Some("1".to_owned())),
-            ("TMPDIR".to_owned(), chosen_temp.or_else(|| Some(surroundings.temp.display().to_string()))),
+            // zsh ignores TMPDIR, and would put its here-documents in /tmp.
+            ("TMPPREFIX".to_owned(), Some(format!("{temp}/zsh"))),
+            ("TMPDIR".to_owned(), Some(temp)),
         ]);
         if config.network.allow_unix_sockets.is_empty() && !config.network.allow_all_unix_sockets {
             // The host's is read-only and its sockets are closed. Without one, pnpm and others fall back to /tmp.

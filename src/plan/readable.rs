@@ -57,7 +57,7 @@ const SYSTEM: [&str; 14] = [
 ];
 
 #[cfg(target_os = "macos")]
-const SYSTEM: [&str; 12] = [
+const SYSTEM: [&str; 13] = [
     "/bin",
     "/sbin",
     "/usr",
@@ -68,6 +68,7 @@ const SYSTEM: [&str; 12] = [
     "/Applications/Xcode.app",
     "/var/db/timezone",
     "/var/db/dyld",
+    "/var/db/xcode_select_link",
     "/var/select",
     "/nix/store",
 ];

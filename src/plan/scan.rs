@@ -29,6 +29,8 @@ type Search = (OsString, u64);
 
 #[derive(Debug, Default)]
 pub struct Scanner {
+    /// For a host that plans once, and would gain nothing by remembering.
+    is_forgetful: bool,
     remembered: Mutex<HashMap<Search, (Stamp, Arc<Listing>)>>,
     /// Whether each device's file system keeps change times that can be relied on.
     reliable: Mutex<HashMap<u64, bool>>,
@@ -62,6 +64,10 @@ pub struct Matches {
 }
 
 impl Scanner {
+    pub fn new(is_forgetful: bool) -> Self {
+        Self { is_forgetful, ..Self::default() }
+    }
+
     /// `query` must tell apart every `is_sought` that could answer differently. A missing folder is empty.
     pub fn list(
         &self,
@@ -75,24 +81,12 @@ impl Scanner {
         if KERNEL_FOLDERS.iter().any(|kernel| folder.as_os_str() == *kernel) {
             return Ok(Arc::default());
         }
-        // The dot makes these fail for a folder that can be read and not entered.
-        let key = (folder.join(".").into_os_string(), self.hasher.hash_one(query));
-        let known = self.remembered.locked().get(&key).cloned();
-        if let Some((stamp, listing)) = known
-            && rustix::fs::stat(&key.0).is_ok_and(|status| Stamp::of(&status) == stamp)
-        {
-            return Ok(listing);
-        }
-        let opened = rustix::fs::open(&key.0, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
-        let listing = opened.map_err(io::Error::from).and_then(|opened| {
-            let stamp = Stamp::of(&rustix::fs::fstat(&opened)?);
-            let is_settled = self.is_settled(folder, stamp);
-            let listing = Arc::new(read_folder(opened, is_sought)?);
-            if is_settled {
-                self.remember(key, stamp, listing.clone());
-            }
-            Ok(listing)
-        });
+        // The dot makes it fail for a folder that can be read and not entered.
+        let inside = folder.join(".").into_os_string();
+        let listing = match self.is_forgetful {
+            true => open(&inside).and_then(|opened| read_folder(opened, is_sought)).map(Arc::new),
+            false => self.recall_or_read((inside, self.hasher.hash_one(query)), is_sought),
+        };
         match listing {
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(Arc::default()),
             other => other,
@@ -171,12 +165,25 @@ impl Scanner {
         matches
     }
 
-    fn remember(&self, key: Search, stamp: Stamp, listing: Arc<Listing>) {
-        let mut remembered = self.remembered.locked();
-        if remembered.len() >= MAX_REMEMBERED_FOLDERS {
-            remembered.clear();
+    fn recall_or_read(&self, search: Search, is_sought: impl Fn(&OsStr) -> bool) -> io::Result<Arc<Listing>> {
+        let known = self.remembered.locked().get(&search).cloned();
+        if let Some((stamp, listing)) = known
+            && rustix::fs::stat(&search.0).is_ok_and(|status| Stamp::of(&status) == stamp)
+        {
+            return Ok(listing);
         }
-        remembered.insert(key, (stamp, listing));
+        let opened = open(&search.0)?;
+        let stamp = Stamp::of(&rustix::fs::fstat(&opened)?);
+        let is_settled = self.is_settled(search.0.as_ref(), stamp);
+        let listing = Arc::new(read_folder(opened, is_sought)?);
+        if is_settled {
+            let mut remembered = self.remembered.locked();
+            if remembered.len() >= MAX_REMEMBERED_FOLDERS {
+                remembered.clear();
+            }
+            remembered.insert(search, (stamp, listing.clone()));
+        }
+        Ok(listing)
     }
 
     /// A second change within one tick of the file system's clock would leave the same stamp.
@@ -204,6 +211,10 @@ fn is_searched_anyway(base: &Path, folder: &Path, globs: &[&Glob], live: &[(usiz
         let rest = format!("{}/", rest.to_string_lossy());
         live.iter().all(|&(index, progress)| globs[index].advance(globs[index].start(), &rest).covers(progress))
     })
+}
+
+fn open(folder: &OsStr) -> io::Result<OwnedFd> {
+    Ok(rustix::fs::open(folder, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?)
 }
 
 fn read_folder(folder: OwnedFd, is_sought: impl Fn(&OsStr) -> bool) -> io::Result<Listing> {

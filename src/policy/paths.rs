@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -122,6 +122,19 @@ impl PathSet {
 
     /// `path` must be absolute, with no link, dot or doubled slash in it.
     pub fn deepest(&self, path: &Path) -> Option<Hit<'_>> {
+        let as_spelt = self.deepest_as_spelt(path);
+        if as_spelt.is_some() || !self.ignores_case || path.as_os_str().is_ascii() {
+            return as_spelt;
+        }
+        // A rule has its folders as the disk spells them, so the names are respelt from the last one up.
+        let mut names: Vec<OsString> = path.iter().map(OsString::from).collect();
+        (0..names.len()).rev().find_map(|at| {
+            names[at] = in_plain_letters(&names[at])?.into();
+            self.deepest_as_spelt(&names.iter().collect::<PathBuf>())
+        })
+    }
+
+    fn deepest_as_spelt(&self, path: &Path) -> Option<Hit<'_>> {
         self.anchored_above(path)
             .filter_map(|(depth, rest, rule)| Some(Hit { depth: depth + rule.longest_match(rest)?, rule }))
             .max_by_key(|hit| hit.depth)
@@ -152,7 +165,7 @@ impl PathSet {
         let ends = (1..=searched).filter(move |&end| end == 1 || bytes.get(end).is_none_or(|&byte| byte == b'/'));
         ends.enumerate().flat_map(move |(depth, end)| {
             let rest = &bytes[end..];
-            let rest = Path::new(std::ffi::OsStr::from_bytes(rest.strip_prefix(b"/").unwrap_or(rest)));
+            let rest = Path::new(OsStr::from_bytes(rest.strip_prefix(b"/").unwrap_or(rest)));
             self.by_base.get(&key[..end]).into_iter().flatten().map(move |rule| (depth, rest, rule))
         })
     }
@@ -161,6 +174,16 @@ impl PathSet {
         let bytes = path.as_os_str().as_bytes();
         if self.ignores_case { Cow::Owned(bytes.to_ascii_lowercase()) } else { Cow::Borrowed(bytes) }
     }
+}
+
+/// A volume that ignores case takes `ſ` for `s` and `ﬁ` for `fi`. `None` for a name with no such letter.
+fn in_plain_letters(name: &OsStr) -> Option<String> {
+    let name = name.to_str()?;
+    let plain = |each: char| {
+        let folded = each.to_lowercase().flat_map(char::to_uppercase).collect::<String>().to_lowercase();
+        if folded.is_ascii() && !each.is_ascii() { folded } else { each.to_string() }
+    };
+    Some(name.chars().map(plain).collect()).filter(|respelt| respelt != name)
 }
 
 impl Extend<PathRule> for PathSet {

@@ -230,11 +230,14 @@ fn readdress(request: &mut Request<Body>, route: &Route, is_http2: bool) -> hype
     Ok(())
 }
 
+pub fn named_in_connection(headers: &HeaderMap) -> Vec<String> {
+    let lists = headers.get_all(CONNECTION).iter().filter_map(|value| value.to_str().ok());
+    lists.flat_map(|list| list.split(',')).map(|name| name.trim().to_ascii_lowercase()).collect()
+}
+
 pub fn drop_hop_by_hop(headers: &mut HeaderMap, keep_upgrade: bool) {
     let upgrade = headers.get(UPGRADE).cloned().filter(|_| keep_upgrade);
-    let listed =
-        headers.get_all(CONNECTION).iter().filter_map(|value| value.to_str().ok()).flat_map(|value| value.split(','));
-    let listed: Vec<String> = listed.map(|name| name.trim().to_ascii_lowercase()).collect();
+    let listed = named_in_connection(headers);
     // Framing is hyper's to redo, and no client may have it changed by naming it here.
     let listed =
         listed.iter().map(String::as_str).filter(|name| *name != TRANSFER_ENCODING && *name != "content-length");

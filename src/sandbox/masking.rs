@@ -17,7 +17,7 @@ use super::inspection::Masked;
 use crate::plan::{Overrides, Surroundings, links};
 use crate::policy::Policy;
 use crate::policy::inspection::{AwsPairConfig, CredentialMode, NoMatchHandling};
-use crate::proxy::inspect::secrets::{AwsKey, Secret, Source};
+use crate::proxy::inspect::secrets::{AwsKey, Part, Secret, Source};
 use crate::{Error, Result};
 
 /// srt's, which programs look for.
@@ -36,6 +36,7 @@ pub struct Masker<'a> {
 /// How to find the secrets in one text.
 struct Recipe<'a> {
     source: Source,
+    part: Part,
     /// Names the text in messages. The same name gets the same stand-ins.
     name: String,
     pattern: Option<&'a str>,
@@ -72,6 +73,7 @@ impl<'a> Masker<'a> {
             });
             let recipe = Recipe {
                 source: Source::Variable(name.clone()),
+                part: Part::of_variable(entry),
                 name: format!("credentials.envVars {name:?}"),
                 pattern: entry.extract.as_deref(),
                 is_jwt: entry.decode.is_some(),
@@ -100,6 +102,7 @@ impl<'a> Masker<'a> {
             });
             let recipe = Recipe {
                 source: Source::File(entry.path.clone()),
+                part: Part::of_file(entry),
                 name,
                 pattern: entry.extract.as_deref().or(entry.decode.map(|_| ANY_JWT)),
                 is_jwt: entry.decode.is_some(),
@@ -206,7 +209,8 @@ impl<'a> Masker<'a> {
     }
 
     fn keep(&mut self, recipe: &Recipe<'_>, stand_in: String, real: &str) -> String {
-        let secret = Secret { source: recipe.source.clone(), stand_in: stand_in.clone(), real: real.to_owned() };
+        let (source, part) = (recipe.source.clone(), recipe.part.clone());
+        let secret = Secret { source, part, stand_in: stand_in.clone(), real: real.to_owned() };
         self.masked.secrets.each.push(secret);
         stand_in
     }
@@ -228,7 +232,7 @@ impl<'a> Masker<'a> {
         for pair in pairs {
             match pair.map(whole) {
                 [Some(id), Some(secret), session_token] => {
-                    secrets.aws_keys.push(AwsKey { id, secret: secret.real, session_token });
+                    secrets.aws_keys.push(AwsKey { id, secret, session_token });
                 }
                 [None, Some(_), _] => warnings.push(format!(
                     "credentials.envVars masks {} and not {}, so AWS requests cannot be signed again",

@@ -62,6 +62,7 @@ pub struct Options {
     pub reports_files: bool,
     /// Whether the owner hears of each command's start and exit.
     pub reports_commands: bool,
+    pub runs_one_command: bool,
     pub settings_files: Vec<PathBuf>,
 }
 
@@ -127,12 +128,12 @@ impl Sandbox {
         let sandbox = Arc::new(Self {
             id: hub.next_id(),
             hub: hub.clone(),
+            scanner: Scanner::new(options.runs_one_command).into(),
             options,
             commands: watch::Sender::default(),
             offline: AtomicBool::new(false),
             inspection: Inspection::new(scratch.folder(), &policy)?,
             scratch,
-            scanner: Arc::default(),
             worktree: config.git.worktree.then(|| Worktree::find(&policy.cwd)).flatten(),
             audit: config.audit_log.as_deref().map(|path| AuditLog::open(policy.anchor(path))).transpose()?,
             network: Mutex::default(),

@@ -21,7 +21,7 @@ use super::events::{Event, Kind, Violation};
 use super::hub::Hub;
 use super::ticket::Ticket;
 use crate::backend::{self, SharedNetwork};
-use crate::outcome::{Backend, Ending, NOT_STARTED, Status, Usage};
+use crate::outcome::{Backend, Ending, NOT_STARTED, Status};
 use crate::plan::{Network, Outline, Plan};
 use crate::policy::Policy;
 use crate::proxy::{self, Gate, Overseer, dns};
@@ -75,9 +75,10 @@ pub async fn serve(
     let mut leftovers = Leftovers::default();
     let (ending, last_word) = match run(&command, snapshot, hello.cwd, &mut link, orders, &mut leftovers).await {
         Ok(ending) => (ending, Order::Done),
-        Err(error) => {
-            (ended(Status::Exited(NOT_STARTED)), Order::Refuse(leftovers.failure.insert(error.to_string()).clone()))
-        }
+        Err(error) => (
+            Ending::of(Status::Exited(NOT_STARTED)),
+            Order::Refuse(leftovers.failure.insert(error.to_string()).clone()),
+        ),
     };
     command.finish(ending, leftovers.failure);
     sandbox.commands.send_modify(|commands| drop(commands.running.remove(&key)));
@@ -89,10 +90,6 @@ pub async fn serve(
         spawn_blocking(move || drop(leftovers.slow_to_close));
     }
     Ok(())
-}
-
-fn ended(status: Status) -> Ending {
-    Ending { status, limit: None, usage: Usage::default() }
 }
 
 /// An error means that the launcher was never given a plan.
@@ -122,7 +119,7 @@ async fn run(
     let refusals = hear_log(command, &plan);
     let _ = link.send(&Order::Go(Box::new(plan)), &[]).await;
     let mut is_connected = true;
-    let mut ending = ended(Status::Signalled(libc::SIGKILL));
+    let mut ending = Ending::of(Status::Signalled(libc::SIGKILL));
     while is_connected {
         tokio::select! {
             Some(order) = orders.recv() => drop(link.send(&order, &[]).await),

@@ -84,7 +84,7 @@ impl TrustFiles {
         surroundings.secret_files.extend(Some(self.exported_key()).filter(|key| key.exists()));
         let Some(made) = made else { return Ok(()) };
         // A command that could add a root could have its secrets sent to an impostor.
-        surroundings.own_files.extend(root_files(policy).into_iter().filter(|file| file.exists()));
+        surroundings.own_files.extend(root_files(policy));
         surroundings.public_files.push(made.folder.clone());
 
         let set = &policy.config.env.set;

@@ -3,8 +3,10 @@
 use std::io;
 use std::net::Ipv4Addr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::ptr::null_mut;
 
 use rustix::io::Errno;
+use rustix::mm::{MapFlags, MprotectFlags, ProtFlags, mmap_anonymous, mprotect, munmap};
 use rustix::mount::MountAttrFlags;
 use rustix::process::Pid;
 
@@ -20,17 +22,27 @@ const LANDLOCK_CREATE_RULESET_VERSION: u32 = 1;
 
 /// Runs `start` in a new process on this one's memory, as `posix_spawn` does, which spares copying it. Returns once
 /// that process has run a program, or has exited with what `start` returned.
-pub fn spawn_in_place(mut start: &mut dyn FnMut() -> u8) -> io::Result<Pid> {
-    const STACK_BYTES: usize = 96 << 10;
+///
+/// `arguments` is how many it may pass to a program: the C library copies their list to the stack for a script.
+pub fn spawn_in_place(arguments: usize, mut start: &mut dyn FnMut() -> u8) -> io::Result<Pid> {
     extern "C" fn enter(start: *mut libc::c_void) -> libc::c_int {
         // SAFETY: this is the pointer given below, whose owner sleeps until this process has left its memory.
         unsafe { (*start.cast::<&mut dyn FnMut() -> u8>())() }.into()
     }
-    let mut stack = Vec::<u128>::with_capacity(STACK_BYTES / size_of::<u128>());
-    let (top, flags) = (stack.spare_capacity_mut().as_mut_ptr_range().end, libc::CLONE_VM | libc::CLONE_VFORK);
-    // SAFETY: the stack is aligned, outlives its use, and is many times what `start` needs, which does not recurse.
-    // This thread is suspended meanwhile, so the new process stands in for it, thread-local values and all.
-    let pid = checked(unsafe { libc::clone(enter, top.cast(), flags | libc::SIGCHLD, (&raw mut start).cast()) })?;
+    let guard = rustix::param::page_size();
+    let length = guard + ((128 << 10) + arguments * size_of::<usize>()).next_multiple_of(guard);
+    // SAFETY: the mapping is new, and is the new process's stack alone until `clone` returns. It has room for all that
+    // `start` does, and a guard below. This thread is suspended meanwhile, so the new process stands in for it,
+    // thread-local values and all.
+    let pid = unsafe {
+        let stack = mmap_anonymous(null_mut(), length, ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE)?;
+        let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+        let guarded = mprotect(stack, guard, MprotectFlags::empty()).map_err(io::Error::from);
+        let pid =
+            guarded.and_then(|()| checked(libc::clone(enter, stack.byte_add(length), flags, (&raw mut start).cast())));
+        let _ = munmap(stack, length);
+        pid?
+    };
     Pid::from_raw(pid).ok_or_else(|| Errno::SRCH.into())
 }
 

@@ -85,7 +85,7 @@ pub fn run(host: &Link, job: Job) -> Result<Finished> {
     // The tree is dead, and its session's id may soon be another's.
     let _ = to_keeper.send(&0, &[]);
     terminal.inspect(Terminal::reclaim);
-    ended.map(|ending| Finished { ending, exiting: None })
+    ended
 }
 
 /// Forks a process that ends the tree if the launcher is killed. It is told the command's session, and 0 at the end.

@@ -14,11 +14,11 @@ use super::inside::Program;
 use super::meter::Meter;
 use super::tree::Tree;
 use crate::error::Step;
-use crate::launcher::Signals;
+use crate::launcher::{Finished, Signals};
 use crate::limits::Schedule;
 use crate::outcome::{Ending, Limit, Status};
 use crate::output::Output;
-use crate::wire::{Link, Order, Report};
+use crate::wire::{Link, Order};
 use crate::{Error, Result, sys};
 
 /// Nothing tells of an orphan's end, so after SIGTERM to the whole tree it is looked for this often.
@@ -86,7 +86,7 @@ impl Events {
 }
 
 impl Supervisor<'_> {
-    pub fn run(mut self, program: &Program) -> Result<Ending> {
+    pub fn run(mut self, program: &Program) -> Result<Finished> {
         let cause = self.start(program).and_then(|()| self.follow());
         if self.status.is_none() {
             let _ = sys::kill(self.command.as_raw_pid(), libc::SIGKILL);
@@ -94,14 +94,13 @@ impl Supervisor<'_> {
         self.tree.end();
         self.reap(WaitOptions::empty());
         let cause = cause?;
-        if let Ok((Err::<(), String>(reason), _)) = self.inside.receive() {
-            let _ = self.host.send(&Report::Failed(reason), &[]);
-        }
+        let failure = self.inside.receive::<Result<(), String>>().ok().and_then(|(answer, _)| answer.err());
         let drain = |output: &Output| output.drain(self.host.as_fd(), cause == Cause::Killed, self.schedule.deadline());
         let too_much_output = self.output.as_ref().and_then(drain);
         let limit = if let Cause::Passed(limit) = cause { Some(limit) } else { too_much_output };
         let status = self.status.filter(|_| limit.is_none()).unwrap_or(Status::Signalled(libc::SIGKILL));
-        Ok(Ending { status, limit, usage: self.meter.usage(self.schedule.elapsed_ms()) })
+        let ending = Ending { status, limit, usage: self.meter.usage(self.schedule.elapsed_ms()) };
+        Ok(Finished { ending, failure, exiting: None })
     }
 
     /// The program is sent only once its process bears the mark, so that nothing can run that cannot be found.

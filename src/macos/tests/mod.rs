@@ -199,7 +199,7 @@ fn each_key_opens_its_own_operation() {
         (json!({ "enableWeakerNetworkIsolation": true }), "mach-lookup", "com.apple.trustd.agent"),
         (json!({ "network": { "allowMachLookup": ["org.example.*"] } }), "mach-lookup", "org.example.db"),
         (json!({ "filesystem": { "allowDevices": ["/dev/cu.usb"] } }), "file-ioctl", "/dev/cu.usb"),
-        (json!({ "default": "allow", "network": { "default": "deny" } }), "sysctl-read", "kern.boottime"),
+        (json!({ "default": "allow", "network": { "default": "deny" } }), "sysctl-read", "kern.uuid"),
     ] {
         assert!(!home.seatbelt(json!({})).allows(operation, target), "{operation} {target}");
         let seatbelt = home.seatbelt(document);

@@ -119,3 +119,13 @@ fn a_name_that_is_not_utf8_still_meets_a_pattern() {
     assert!(keys.covers(std::ffi::OsStr::from_bytes(b"/work/\xff.key").as_ref()));
     assert!(!keys.covers(std::ffi::OsStr::from_bytes(b"/work/\xff.txt").as_ref()));
 }
+
+#[test]
+fn a_set_that_ignores_case_knows_the_letters_that_fold_to_plain_ones() {
+    let mut set = PathSet::ignoring_case();
+    set.extend(["/straße/.vscode", "/straße/.profile", "/straße/key"].map(|path| PathRule::literal(path, "")));
+    for path in ["/straße/.vſcode/é", "/straße/.proﬁle", "/straße/\u{212a}ey"] {
+        assert!(set.covers(Path::new(path)), "{path}");
+    }
+    assert!(!set.covers(Path::new("/straße/.vscodé")));
+}

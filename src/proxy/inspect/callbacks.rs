@@ -94,6 +94,11 @@ impl<'a> Exchange<'a> {
         Decision::deserialize(answer).map_err(|_| "network.filterRequest gave no well-formed decision".to_owned())
     }
 
+    /// The callbacks' copy of the body is not counted once the proxy has sent its own, so it goes now.
+    pub fn end_questions(&self) {
+        self.id.inspect(|id| self.gate.overseer.inform(json!({ "exchange": id, "isJudged": true })));
+    }
+
     pub fn tell_response(&self, status: u16, headers: Value) {
         self.gate.overseer.inform(json!({ "exchange": self.id, "status": status, "headers": headers }));
     }

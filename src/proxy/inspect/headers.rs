@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::framing::LatestHead;
 use crate::policy::host::Destination;
 use crate::policy::judgement::fold_header_name;
+use crate::proxy::forward::named_in_connection;
 
 /// These frame or route a message, so no callback changes them.
 const FIXED: [&str; 9] = [
@@ -46,6 +47,13 @@ pub fn addressees(head: &Parts, default_port: u16) -> impl Iterator<Item = Optio
     let in_headers = head.headers.get_all(HOST).iter().map(|value| value.to_str().unwrap_or_default());
     let named = in_headers.chain(head.uri.authority().map(|authority| authority.as_str()));
     named.map(move |text| Destination::parse(text, Some(default_port)))
+}
+
+/// A client can have a header dropped by naming it in `Connection`. A filter must not count on such a one.
+pub fn without_dropped(headers: &HeaderMap) -> HeaderMap {
+    let mut kept = headers.clone();
+    named_in_connection(headers).iter().filter(|name| !is_fixed(name)).for_each(|name| drop(kept.remove(name)));
+    kept
 }
 
 /// Removes every spelling of these names.

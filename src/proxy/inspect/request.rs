@@ -154,7 +154,7 @@ impl Passage<'_> {
         let host = HeaderValue::try_from(authority(destination, self.secure));
         head.headers.insert(HOST, host.map_err(|_| Refusal::bad_request("malformed host"))?);
 
-        let describe = || self.describe(&target, headers::to_json(&as_received), has_body);
+        let describe = || self.describe(&target, headers::to_json(&headers::without_dropped(&as_received)), has_body);
         let mut exchange = Exchange::new(gate, client, &describe);
         let mut body = Held::new(body, gate.shared.held_bytes.clone());
         let names = as_received.keys().filter(|name| *name != UPGRADE || is_websocket);
@@ -167,6 +167,7 @@ impl Passage<'_> {
         };
         let is_observed = self.apply_filters(&mut exchange, &mut head, &mut body).await?;
         self.apply_rules(&mut exchange, &facts, &mut body).await?;
+        exchange.end_questions();
         let body = match secrets.filter(|_| !swaps.is_empty()) {
             Some(secrets) => self.inject(secrets, &swaps, &mut head, body).await?,
             None => body.boxed_unsync(),
@@ -294,7 +295,7 @@ impl Passage<'_> {
 
     async fn inject(&self, secrets: &Secrets, swaps: &Swaps, head: &mut Parts, body: Held) -> Result<Body, Refusal> {
         let Admitted { destination, policy, .. } = self.admitted;
-        let keys: Vec<&AwsKey> = secrets.aws_keys.iter().filter(|key| key.id.is_for(destination, policy)).collect();
+        let keys: Vec<&AwsKey> = secrets.aws_keys.iter().filter(|key| key.is_for(destination, policy)).collect();
         let signing = Signing::plan(head, &keys, &policy.config.credentials.sigv4).map_err(Refusal::forbidden)?;
         swaps
             .apply_to_headers(&mut head.headers)

@@ -10,7 +10,7 @@ use percent_encoding::utf8_percent_encode;
 use super::sigv4::RESERVED;
 use crate::policy::Policy;
 use crate::policy::host::{Destination, HostPattern};
-use crate::policy::inspection::CredentialMode;
+use crate::policy::inspection::{CredentialEnvVarConfig, CredentialFileConfig, CredentialMode};
 
 /// A shorter value would be found in responses by chance.
 const MIN_RECOGNISABLE: usize = 8;
@@ -25,20 +25,29 @@ pub struct Secrets {
 #[derive(Clone)]
 pub struct Secret {
     pub source: Source,
+    pub part: Part,
     pub stand_in: String,
     pub real: String,
 }
 
-/// The entry of `credentials` that a secret came from.
+/// The text that a secret came from.
 #[derive(Clone, PartialEq)]
 pub enum Source {
     Variable(String),
     File(String),
 }
 
+/// How an entry picks its secrets out of that text. Entries for different parts each have hosts of their own.
+#[derive(Clone, PartialEq)]
+pub struct Part {
+    extract: Option<String>,
+    claims: Option<Vec<String>>,
+    is_decoded: bool,
+}
+
 pub struct AwsKey {
     pub id: Secret,
-    pub secret: String,
+    pub secret: Secret,
     pub session_token: Option<Secret>,
 }
 
@@ -50,21 +59,37 @@ impl Secret {
     /// Goes by the policy of the moment, so that taking a credential away reaches a running command.
     pub fn is_for(&self, destination: &Destination, policy: &Policy) -> bool {
         let credentials = &policy.config.credentials;
-        let entries: Vec<(CredentialMode, &Option<Vec<String>>)> = match &self.source {
-            Source::Variable(name) => credentials
-                .env_vars
-                .iter()
-                .filter(|it| it.name == *name)
-                .map(|it| (it.mode, &it.inject_hosts))
-                .collect(),
+        let entries: Vec<(CredentialMode, Part, &Option<Vec<String>>)> = match &self.source {
+            Source::Variable(name) => {
+                let named = credentials.env_vars.iter().filter(|it| it.name == *name);
+                named.map(|it| (it.mode, Part::of_variable(it), &it.inject_hosts)).collect()
+            }
             Source::File(path) => {
-                credentials.files.iter().filter(|it| it.path == *path).map(|it| (it.mode, &it.inject_hosts)).collect()
+                let named = credentials.files.iter().filter(|it| it.path == *path);
+                named.map(|it| (it.mode, Part::of_file(it), &it.inject_hosts)).collect()
             }
         };
-        let allowed = &policy.config.network.allowed_domains;
-        let mut hosts = entries.iter().flat_map(|(_, hosts)| hosts.as_ref().unwrap_or(allowed));
-        entries.iter().all(|(mode, _)| *mode == CredentialMode::Mask)
+        let own = entries.iter().filter(|(_, part, _)| *part == self.part);
+        let mut hosts = own.flat_map(|(.., hosts)| hosts.as_ref().unwrap_or(&policy.config.network.allowed_domains));
+        entries.iter().all(|(mode, ..)| *mode == CredentialMode::Mask)
             && hosts.any(|host| HostPattern::parse(host).is_some_and(|pattern| pattern.matches(destination)))
+    }
+}
+
+impl Part {
+    pub fn of_variable(entry: &CredentialEnvVarConfig) -> Self {
+        Self { extract: entry.extract.clone(), claims: entry.mask_claims.clone(), is_decoded: entry.decode.is_some() }
+    }
+
+    pub fn of_file(entry: &CredentialFileConfig) -> Self {
+        Self { extract: entry.extract.clone(), claims: entry.mask_claims.clone(), is_decoded: entry.decode.is_some() }
+    }
+}
+
+impl AwsKey {
+    /// A signature is as good as the key for a while, so it goes only where each of the three may.
+    pub fn is_for(&self, destination: &Destination, policy: &Policy) -> bool {
+        [&self.id, &self.secret].into_iter().chain(&self.session_token).all(|it| it.is_for(destination, policy))
     }
 }
 

@@ -80,7 +80,7 @@ impl<'a> Signing<'a> {
         let canonical = format!("{}\n{path}\n{query}\n{lines}\n{names}\n{payload_hash}", head.method);
         let date = text(&head.headers, DATE).ok_or_else(|| missing(DATE))?;
         let to_sign = format!("{ALGORITHM}\n{date}\n{scope}\n{}", hash([canonical.as_bytes()].into_iter()));
-        let first_key = format!("AWS4{}", self.key.secret).into_bytes();
+        let first_key = format!("AWS4{}", self.key.secret.real).into_bytes();
         let signature = self.scope.iter().chain([&to_sign]).fold(first_key, |key, part| {
             hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), part.as_bytes()).as_ref().to_vec()
         });

@@ -43,14 +43,7 @@ impl Watched {
         let mut tunnel = Self { gate: gate.clone(), admitted, slot: None, upstream: None };
         let Admitted { policy, destination, .. } = &tunnel.admitted;
         match &policy.config.network.tls_terminate {
-            Some(config) if policy.network.terminates(destination) => {
-                let most = config.max_tunnels.unwrap_or(DEFAULT_MAX_TUNNELS);
-                let slot = Slot::take(gate.overseer.terminated_tunnels(), most).ok_or_else(|| {
-                    tunnel.report(&format!("{most} tunnels are open, which is network.tlsTerminate.maxTunnels"));
-                    Failure::TooManyTunnels
-                });
-                tunnel.slot = Some(slot?);
-            }
+            Some(_) if policy.network.terminates(destination) => tunnel.slot = Some(tunnel.take_slot()?),
             // Only plain HTTP could be read, and on this port that is not what comes.
             _ if policy.config.network.refuse_opaque_tunnels && destination.port == 443 => {
                 tunnel.report(OPAQUE);
@@ -79,7 +72,11 @@ impl Watched {
                 terminate::serve_tls(&self.gate, &self.admitted, client, seen, deadline).await
             }
             Protocol::Http1 | Protocol::Http2 => {
-                (self.slot, self.upstream) = (None, None);
+                self.upstream = None;
+                // HTTP/2 holds megabytes for each connection, with or without TLS.
+                let held = self.slot.take();
+                let slot = (protocol == Protocol::Http2).then(|| held.map_or_else(|| self.take_slot(), Ok));
+                let Ok(_slot) = slot.transpose() else { return client.reset() };
                 terminate::serve_plain(&self.gate, &self.admitted, client, seen, protocol == Protocol::Http2).await
             }
             Protocol::Tls if policy.config.network.require_host_match => {
@@ -92,6 +89,15 @@ impl Watched {
             }
             _ => self.pass_unread(client, &seen, &greeting).await,
         }
+    }
+
+    fn take_slot(&self) -> Result<Slot, Failure> {
+        let config = self.admitted.policy.config.network.tls_terminate.as_ref();
+        let most = config.and_then(|config| config.max_tunnels).unwrap_or(DEFAULT_MAX_TUNNELS);
+        Slot::take(self.gate.overseer.terminated_tunnels(), most).ok_or_else(|| {
+            self.report(&format!("{most} tunnels are open, which is network.tlsTerminate.maxTunnels"));
+            Failure::TooManyTunnels
+        })
     }
 
     /// Resolves when the server has spoken, or closed, before the client has.

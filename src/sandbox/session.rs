@@ -107,7 +107,7 @@ async fn run(
     let gate = Gate::new(command.clone(), sandbox.hub.proxy.clone(), stand_ins, launch.password.clone());
     let _ = command.gate.set(Arc::downgrade(&gate));
     let can_use_spare = network.is_none() && launch.outline.run_as.is_none();
-    let spare = can_use_spare.then(|| sandbox.hub.take_spare_network()).unwrap_or_default();
+    let spare = if can_use_spare { sandbox.hub.take_spare_network() } else { Vec::new() };
     let namespaces = network.as_deref().map_or_else(|| borrowed(&spare), SharedNetwork::namespaces);
     // The launcher makes its namespaces while the workspace is searched. If it has gone, that is heard below.
     let _ = link.send(&Order::Prepare(Box::new(launch.clone())), &namespaces).await;

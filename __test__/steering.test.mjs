@@ -93,6 +93,21 @@ test('a file given as a stream keeps its mode', async (t) => {
   assert.equal(fs.statSync(join(outside, 'input')).mode, mode)
 })
 
+test('a file given as a stream keeps its times, unless it may be written', async (t) => {
+  const { outside } = workspace(t)
+  writeTree(outside, { input: 'text', log: '' })
+  const [input, log] = [fs.openSync(join(outside, 'input')), fs.openSync(join(outside, 'log'), 'a')]
+  defer(t, () => [input, log].map((file) => fs.closeSync(file)))
+  const box = await sandbox(t, writable())
+  const backdate = async (number, stdio) =>
+    (await box.spawn('python3', ['-c', `import os; os.utime(${number}, (5, 5))`], { stdio }).exited).exitCode
+  assert.equal(await backdate(1, ['ignore', log, 'ignore']), 0)
+  assert.equal(await backdate(0, [input, 'ignore', 'ignore']), 1)
+  assert.equal(fs.fstatSync(log).mtimeMs, 5000)
+  assert.equal(await backdate(0, [input, log, 'ignore']), 1)
+  assert.notEqual(fs.fstatSync(input).mtimeMs, 5000)
+})
+
 test('no core file is written where the broker alone holds a rule', async (t) => {
   workspace(t)
   assert.equal(await succeeds((await sandbox(t, writable({ denyWrite: ['**/core'] }))).exec('ulimit -Hc')), '0')

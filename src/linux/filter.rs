@@ -187,10 +187,11 @@ fn send_files_to_broker(rules: &mut Rules, plan: &Plan, strategy: &Strategy) {
     if duty == FileDuty::None {
         return;
     }
-    if !strategy.guards_descriptors {
+    if !strategy.guards_times {
         // This is `futimens`, on a descriptor whose mount decides.
         rules.add(utimensat, &SECOND.is_null(), Allow);
-    } else {
+    }
+    if strategy.guards_descriptors {
         rules.add_all(&[fchmod, fchown, fsetxattr, fremovexattr], Notify);
         ATTRIBUTE_IOCTLS.iter().for_each(|request| rules.add(ioctl, &[SECOND.is(*request as i32)], Fail(EOPNOTSUPP)));
     }

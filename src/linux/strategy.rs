@@ -26,6 +26,8 @@ pub struct Strategy {
     pub files: FileDuty,
     /// Whether the broker also takes changes made through a descriptor, since not every one has a mount to judge it.
     pub guards_descriptors: bool,
+    /// The same for times. Unpacking sets those of every file, and a stream that may be written gives its own away.
+    pub guards_times: bool,
     pub uses_placeholders: bool,
     pub unix_sockets: UnixGuard,
     pub has_landlock_files: bool,
@@ -118,12 +120,14 @@ impl Strategy {
     /// A file that the caller passes in is not on the sandbox's mounts, so only the broker can keep its mode.
     pub fn fit_streams(&mut self, plan: &Plan, streams: &[HostStream]) {
         let rules = &plan.files.rules;
-        for HostStream { path, .. } in streams.iter().filter(|stream| self.has_broker && !stream.can_be_reopened) {
-            let is_past_landlock = rules.allow_write.covers(path) && rules.check_write(path).is_err();
+        for stream in streams.iter().filter(|stream| self.has_broker && !stream.can_be_reopened) {
+            let is_past_landlock = rules.allow_write.covers(&stream.path) && rules.check_write(&stream.path).is_err();
             self.files = self.files.max(if is_past_landlock { FileDuty::Changes } else { FileDuty::Paths });
             self.guards_descriptors = true;
+            self.guards_times |= !stream.is_writable();
         }
         self.guards_descriptors |= self.files >= FileDuty::Changes;
+        self.guards_times |= self.files >= FileDuty::Changes;
     }
 
     fn for_host(features: &Features, allow_host_proc: bool, allow_nesting: bool) -> Result<Self> {
@@ -196,6 +200,7 @@ impl Strategy {
             takes_descriptors: features.takes_descriptors,
             files: if has_namespaces { FileDuty::None } else { FileDuty::Everything },
             guards_descriptors: !has_namespaces,
+            guards_times: !has_namespaces,
             uses_placeholders: false,
             unix_sockets,
             has_landlock_files,

@@ -21,6 +21,12 @@ pub struct HostStream {
     pub can_be_reopened: bool,
 }
 
+impl HostStream {
+    pub fn is_writable(&self) -> bool {
+        self.access.intersects(OFlags::WRONLY | OFlags::RDWR)
+    }
+}
+
 impl Streams {
     pub fn all(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         [stdin(), stdout(), stderr()].into_iter().chain(self.extra.iter().map(AsFd::as_fd))

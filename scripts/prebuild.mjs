@@ -6,7 +6,7 @@ import { join } from 'node:path'
 import { parseArgs } from 'node:util'
 import { faultOf } from '../lib/binary.js'
 import { collectBinaries, PLATFORMS, root } from './platforms.mjs'
-import { crossCargo, crossFolder, strip } from './toolchain.mjs'
+import { crossCargo, crossFolder } from './toolchain.mjs'
 
 /** @typedef {{ libraries: string[], glibc?: number, isSigned?: boolean }} Needs */
 
@@ -29,7 +29,6 @@ for (const platform of PLATFORMS.filter(({ name }) => positionals.length === 0 |
   crossCargo('zigbuild', ['--target', target, ...(options.debug ? [] : ['--release'])])
   const folder = join(root, 'npm', name)
   collectBinaries(join(crossFolder, triple, options.debug ? 'debug' : 'release'), os, folder)
-  if (os === 'darwin') strip(join(folder, 'cordon.node'))
   for (const file of ['cordon', 'cordon.node']) console.log(`${name}/${file}: ${check(join(folder, file), platform)}`)
 }
 

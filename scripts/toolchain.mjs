@@ -41,14 +41,6 @@ function install() {
 }
 
 /**
- * Cargo leaves a macOS library its local symbols, a quarter of its size. This keeps the exports, and signs it again.
- * @param {string} file
- */
-export function strip(file) {
-  run(join(rust, 'lib/rustlib/x86_64-unknown-linux-gnu/bin/rust-objcopy'), ['--strip-all', file])
-}
-
-/**
  * Runs one of cargo-zigbuild's commands, such as `zigbuild` or `check`, on the workspace.
  * @param {string} command
  * @param {string[]} words

@@ -22,10 +22,8 @@ inside() {
 await() { for _ in $(seq 600); do "$@" && return; sleep 0.1; done; false; }
 is_running() { cat /proc/[0-9]*/cmdline 2>/dev/null | tr '\0' ' ' | grep "$1" >/dev/null; }
 is_gone() { ! is_running "$1"; }
-# Answers "own" on each path or port. socat cannot: to listen, it needs a datagram pair, which these kernels must refuse.
-listen_on() {
-  node -e 'for (const at of process.argv.slice(1)) net.createServer((it) => it.end("own")).listen(at)' "$@" &
-}
+# Answers "own" on each address. socat also makes a datagram pair, which on these kernels the broker has to supply.
+listen_on() { for address in "$@"; do socat "$address,fork" 'SYSTEM:echo own' & done; }
 
 case_doctor() {
   $cordon doctor --json >report
@@ -82,7 +80,7 @@ case_hosts_without_proxy() {
 }
 case_own_port() {
   inside <<'END'
-    listen_on 8123
+    listen_on TCP4-LISTEN:8123
     says own 'socat -u TCP4:127.0.0.1:8123,retry=300,interval=1 -'
 END
 }
@@ -90,7 +88,7 @@ case_unix_sockets() {
   says unlisted 'socat -u UNIX-CONNECT:/run/unlisted.sock -'
   says unlisted 'socat -u ABSTRACT-CONNECT:unlisted -'
   inside <<'END'
-    listen_on own.sock "$TMPDIR/own.sock"
+    listen_on UNIX-LISTEN:own.sock "UNIX-LISTEN:$TMPDIR/own.sock"
     for path in own.sock "$TMPDIR/own.sock"; do
       says own "socat -u UNIX-CONNECT:$path,retry=300,interval=1 -"
     done

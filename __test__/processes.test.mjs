@@ -169,6 +169,34 @@ test("a command's own Landlock layer holds, or is turned down", async (t) => {
   }
 })
 
+test('a process that creates files keeps its processors, whoever chose them', async (t) => {
+  workspace(t)
+  const box = await sandbox(t, { filesystem: { allowWrite: ['.'] } })
+  const all = fs.readFileSync('/proc/self/status', 'utf8').match(/^Cpus_allowed_list:\s+(.+)$/m)[1]
+  const first = all.match(/\d+/)[0]
+  const create = 'for name in $(seq 500); do : > $name; done'
+  const show = "sed -n 's/^Cpus_allowed_list:\\s*//p' /proc/self/status"
+  assert.equal(await succeeds(box.exec(`${create}; ${show}`)), all)
+  assert.equal(await succeeds(box.exec(['taskset', '-c', first, 'sh', '-c', `${create}; ${show}`])), first)
+  for (let round = 0; round < 10; round++) {
+    const busy = `(until test -e chosen; do : > busy; done; ${show}) &`
+    const choose = `until test -e busy; do :; done; taskset -pc ${first} $! >&2; : > chosen; wait; rm busy chosen`
+    assert.equal(await succeeds(box.exec(`${busy} ${choose}`)), first)
+  }
+})
+
+test('processes that take turns to create files each have their own umask', async (t) => {
+  const { path } = workspace(t)
+  const modes = { '022': 0o644, '027': 0o640, '077': 0o600 }
+  const create = (umask) => `(umask ${umask}; for name in $(seq 200); do : > $name.${umask}; done) &`
+  const box = await sandbox(t, { filesystem: { allowWrite: ['.'] } })
+  await succeeds(box.exec(`${Object.keys(modes).map(create).join(' ')} wait`))
+  for (const [umask, mode] of Object.entries(modes)) {
+    const found = Array.from({ length: 200 }, (_, index) => fs.statSync(path(`${index + 1}.${umask}`)).mode & 0o777)
+    assert.deepEqual([...new Set(found)], [mode])
+  }
+})
+
 test('Node IPC and extra descriptors pass through', async (t) => {
   workspace(t)
   const box = await sandbox(t)

@@ -3,6 +3,7 @@
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, WaitOptions, getpid, pidfd_getfd, pidfd_open, waitpid};
+use rustix::thread::{sched_getaffinity, sched_setaffinity};
 use serde::{Deserialize, Serialize};
 
 use super::{bpf, mounts, namespaces, network};
@@ -22,6 +23,7 @@ pub struct Features {
     /// Landlock's version, or 0.
     pub landlock: u32,
     pub takes_descriptors: bool,
+    pub sets_affinity: bool,
     pub is_root: bool,
 }
 
@@ -34,7 +36,7 @@ pub fn probe() -> Result<(Features, Vec<OwnedFd>)> {
     };
     drop(theirs);
     let mut made = Vec::new();
-    let [seccomp, listener, descriptors, namespaces, fresh_proc] = std::array::from_fn(|_| {
+    let [seccomp, listener, descriptors, affinity, namespaces, fresh_proc] = std::array::from_fn(|_| {
         let (answer, attached) = answers.receive().unwrap_or_else(|_| (Err("the probe was killed".into()), Vec::new()));
         made.extend(attached);
         answer
@@ -48,6 +50,7 @@ pub fn probe() -> Result<(Features, Vec<OwnedFd>)> {
         listener,
         landlock: sys::landlock_version(),
         takes_descriptors: descriptors.is_ok(),
+        sets_affinity: affinity.is_ok(),
         is_root: rustix::process::geteuid().is_root(),
     };
     Ok((features, made))
@@ -69,6 +72,8 @@ fn try_everything(link: &Link) {
     let own = pidfd_open(getpid(), PidfdFlags::empty());
     let taken = own.and_then(|own| pidfd_getfd(&own, link.as_fd().as_raw_fd(), PidfdGetfdFlags::empty()));
     tell(taken.map(|_| Vec::new()).step("take a descriptor"));
+    let chosen = sched_getaffinity(None).and_then(|allowed| sched_setaffinity(None, &allowed));
+    tell(chosen.map(|()| Vec::new()).step("choose processors"));
 
     let entered = namespaces::enter(true, true).and_then(|()| network::bring_up());
     if tell(entered.and_then(|()| mounts::try_each_kind()).and_then(|()| namespaces::open_user_and_network())) {

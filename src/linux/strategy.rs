@@ -23,6 +23,8 @@ pub struct Strategy {
     pub has_broker: bool,
     /// Whether the broker can take a socket from its caller. If not, it has to make every socket itself.
     pub takes_descriptors: bool,
+    /// Whether the broker may choose a thread's processors. A host's filter may kill one that tries.
+    pub sets_affinity: bool,
     pub files: FileDuty,
     /// Whether the broker also takes changes made through a descriptor, since not every one has a mount to judge it.
     pub guards_descriptors: bool,
@@ -198,6 +200,7 @@ impl Strategy {
             has_own_pids,
             has_broker,
             takes_descriptors: features.takes_descriptors,
+            sets_affinity: features.sets_affinity,
             files: if has_namespaces { FileDuty::None } else { FileDuty::Everything },
             guards_descriptors: !has_namespaces,
             guards_times: !has_namespaces,

@@ -18,6 +18,8 @@ pub enum Call {
     File(FileCall),
     Socket(SocketCall),
     Process(ProcessCall),
+    /// `sched_setaffinity`, for the thread with this id.
+    ChooseProcessors(i32),
     /// `landlock_create_ruleset`, with the rights that it handles.
     PrepareLayer {
         files: u64,
@@ -122,9 +124,8 @@ pub fn decode(caller: &Caller, data: &libc::seccomp_data) -> Outcome<Call> {
         fork | vfork => Call::Process(ProcessCall::Fork),
         kill => Call::Process(ProcessCall::Kill { target: int(0), signal: int(1) }),
         tkill | tgkill | rt_sigqueueinfo | rt_tgsigqueueinfo | prlimit64 => Call::Process(ProcessCall::Affect(int(0))),
-        sched_setaffinity | sched_setscheduler | sched_setparam | sched_setattr => {
-            Call::Process(ProcessCall::Affect(int(0)))
-        }
+        sched_setscheduler | sched_setparam | sched_setattr => Call::Process(ProcessCall::Affect(int(0))),
+        sched_setaffinity => Call::ChooseProcessors(int(0)),
         setpriority | ioprio_set => Call::Process(ProcessCall::Affect(int(1))),
         fcntl => Call::Process(ProcessCall::Affect(int(2))),
         landlock_restrict_self => Call::AddLayer,

@@ -6,11 +6,12 @@ use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use rustix::fs::{self, AtFlags, CWD, FileType, Gid, Mode, OFlags, RenameFlags, Uid};
 use rustix::io::Errno;
 
+use super::brief::Brief;
 use super::caller::Caller;
 use super::calls::{At, Change, FileCall, NewEntry, Subject};
 use super::moves::{self, Turn};
@@ -22,9 +23,6 @@ use crate::plan::Plan;
 use crate::policy::files::{Access, Denial, FileRules};
 use crate::policy::paths::{PathRule, PathSet};
 use crate::wire::{Link, Report};
-
-/// Reading a caller's umask is slow, so it is kept for a burst of calls. Any `umask` call ends the burst.
-const UMASK_LIFETIME: Duration = Duration::from_millis(2);
 
 const MAX_REPORTED_PATH: usize = 4096;
 
@@ -42,7 +40,8 @@ pub struct Files {
     pub inherited: Inherited,
     pub devices: Vec<String>,
     move_lock: Option<Rc<File>>,
-    umask_of: Option<(u32, Instant)>,
+    /// By thread. Any `umask` call forgets them all.
+    umasks: Brief<u32, Mode>,
     last_folder: RefCell<(PathBuf, bool)>,
 }
 
@@ -73,7 +72,7 @@ impl Files {
             inherited,
             devices: plan.devices,
             move_lock: move_lock.map(Rc::new),
-            umask_of: None,
+            umasks: Brief::default(),
             last_folder: RefCell::default(),
         })
     }
@@ -93,7 +92,7 @@ impl Files {
             FileCall::Change(subject, change) => self.change(caller, &subject, change, host),
             FileCall::Execute(at) => self.execute(caller, at, host),
             FileCall::SetUmask => {
-                self.umask_of = None;
+                self.umasks.forget();
                 Ok(Reply::Pass)
             }
         };
@@ -157,10 +156,15 @@ impl Files {
 
     /// Makes the broker's umask the caller's.
     pub fn adopt_umask(&mut self, caller: &Caller) -> Outcome<()> {
-        if !self.umask_of.is_some_and(|(thread, read)| thread == caller.thread && read.elapsed() < UMASK_LIFETIME) {
-            rustix::process::umask(Mode::from_raw_mode(caller.status("Umask", 8)?));
-            self.umask_of = Some((caller.thread, Instant::now()));
-        }
+        let umask = match self.umasks.get(&caller.thread) {
+            Some(&known) => known,
+            None => {
+                let (since, read) = (Instant::now(), Mode::from_raw_mode(caller.status("Umask", 8)?));
+                self.umasks.keep(caller.thread, read, since);
+                read
+            }
+        };
+        rustix::process::umask(umask);
         Ok(())
     }
 

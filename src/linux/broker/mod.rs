@@ -4,9 +4,11 @@
 //! what it resolved. To check and then let the kernel go ahead would be a race, so it does that only where the kernel
 //! enforces the rule anyway. It has the command's own rights and mounts, and nothing more.
 
+mod brief;
 mod caller;
 mod calls;
 mod files;
+mod handover;
 mod inet;
 mod moves;
 mod open;
@@ -24,8 +26,9 @@ use std::time::{Duration, Instant};
 use rustix::io::Errno;
 
 use self::caller::Caller;
-use self::calls::Call;
+use self::calls::{Call, ProcessCall};
 use self::files::Files;
+use self::handover::{Handover, Opened};
 use self::processes::Processes;
 use self::sockets::Sockets;
 use super::init::Setup;
@@ -54,11 +57,7 @@ enum Reply {
     Done,
     /// The kernel carries the call out, and enforces whatever needs enforcing.
     Pass,
-    Descriptor {
-        descriptor: OwnedFd,
-        close_on_exec: bool,
-        effect: Effect,
-    },
+    Descriptor(Opened),
     /// Two descriptors, whose numbers go into the caller's memory.
     Pair {
         ends: [OwnedFd; 2],
@@ -67,14 +66,6 @@ enum Reply {
     },
     /// It would block. The broker serves others meanwhile, and tries again until this gives a reply.
     Later(Retry),
-}
-
-/// What an `open` changes. The kernel would find a caller out of descriptors before it changed anything.
-enum Effect {
-    None,
-    Created(resolve::Place),
-    /// Still to be done.
-    Truncates,
 }
 
 pub struct Broker {
@@ -86,6 +77,7 @@ pub struct Broker {
 
 struct Serving {
     notifier: Notifier,
+    handover: Handover,
     links: Links,
     strategy: Strategy,
     files: Files,
@@ -115,9 +107,9 @@ impl Broker {
             let Some(listener) = from_command.receive().ok().and_then(|((), mut given)| given.pop()) else {
                 return Ok(());
             };
-            let notifier = Notifier::new(listener);
             Serving {
-                notifier,
+                notifier: Notifier::new(listener),
+                handover: Handover::new(strategy.sets_affinity),
                 links,
                 strategy,
                 files,
@@ -183,6 +175,10 @@ impl Serving {
             Call::File(call) => self.files.carry_out(caller, call, host),
             Call::Socket(call) => self.sockets.carry_out(caller, call, &mut self.files, host),
             Call::Process(call) => self.processes.carry_out(caller, call),
+            Call::ChooseProcessors(thread) => {
+                self.handover.stop_holding();
+                self.processes.carry_out(caller, ProcessCall::Affect(thread))
+            }
             Call::PrepareLayer { files, network, scopes } => {
                 self.layer_has_sockets |= files & LANDLOCK_RESOLVE_UNIX != 0 || network != 0 || scopes & 1 != 0;
                 Ok(Reply::Pass)
@@ -229,19 +225,7 @@ impl Serving {
             }
             Ok(Reply::Later(retry)) if self.waiting.len() < MAX_WAITING => self.waiting.push((id, caller, retry)),
             Ok(Reply::Later(_)) => self.notifier.answer(id, Err(Errno::AGAIN)),
-            Ok(Reply::Descriptor { descriptor, close_on_exec, effect: Effect::Truncates }) => {
-                let given = self.notifier.give(id, descriptor.as_fd(), close_on_exec, false);
-                self.notifier
-                    .answer(id, given.and_then(|number| rustix::fs::ftruncate(descriptor, 0).map(|()| number)));
-            }
-            Ok(Reply::Descriptor { descriptor, close_on_exec, effect }) => {
-                if let Err(error) = self.notifier.give(id, descriptor.as_fd(), close_on_exec, true) {
-                    if let (Effect::Created(place), Errno::MFILE) = (effect, error) {
-                        place.undo_creation();
-                    }
-                    self.notifier.answer(id, Err(error));
-                }
-            }
+            Ok(Reply::Descriptor(opened)) => self.handover.give(&self.notifier, id, &caller, opened),
             Err(error) => self.notifier.answer(id, Err(error)),
         }
     }

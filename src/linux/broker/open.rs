@@ -9,8 +9,9 @@ use rustix::io::Errno;
 use super::caller::Caller;
 use super::calls::Open;
 use super::files::Files;
+use super::handover::{Effect, Opened};
 use super::resolve::{Found, Object, Place};
-use super::{Effect, Outcome, Reply, errno, own_path};
+use super::{Outcome, Reply, errno, own_path};
 use crate::linux::mounts::DEVICES;
 use crate::linux::processes::{Stat, field_of, read_small};
 use crate::linux::strategy::FileDuty;
@@ -62,7 +63,7 @@ impl Open {
     }
 
     fn reply(&self, descriptor: OwnedFd, effect: Effect) -> Reply {
-        Reply::Descriptor { descriptor, close_on_exec: self.flags.contains(OFlags::CLOEXEC), effect }
+        Reply::Descriptor(Opened { descriptor, close_on_exec: self.flags.contains(OFlags::CLOEXEC), effect })
     }
 }
 
@@ -254,7 +255,8 @@ fn open_fifo(fifo: OwnedFd, flags: OFlags) -> Outcome {
             return Ok(None);
         }
         fs::fcntl_setfl(&descriptor, flags)?;
-        Ok(Some(Reply::Descriptor { descriptor, close_on_exec: flags.contains(OFlags::CLOEXEC), effect: Effect::None }))
+        let close_on_exec = flags.contains(OFlags::CLOEXEC);
+        Ok(Some(Reply::Descriptor(Opened { descriptor, close_on_exec, effect: Effect::None })))
     };
     Ok(attempt()?.unwrap_or(Reply::Later(Box::new(attempt))))
 }

@@ -1,4 +1,4 @@
-//! Work comes a folder at a time, so the last folder that a path led to is kept for a moment.
+//! Work comes a folder at a time, so the last few folders that paths led to are kept for a moment.
 //!
 //! The kernel is still asked where each path leads. What is spared is opening the folder and reading its real path.
 //! That path is stale only if the folder has just been moved, and no command can move one under a rule that names a
@@ -8,19 +8,17 @@ use std::io::Write;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use rustix::fs::{AtFlags, StatxFlags, statx};
 
-/// No longer than the broker may be put off between any lookup and its call.
-const LIFETIME: Duration = Duration::from_millis(2);
+use super::brief::Brief;
 
 #[derive(Default)]
 pub struct Recent {
-    /// The way to the folder from `/proc`, as the caller gave it.
-    way: Vec<u8>,
-    known: Option<Known>,
-    /// The way that is being asked about. It is kept for its memory.
+    /// By the way to each from `/proc`, as the caller gave it.
+    known: Brief<Vec<u8>, Known>,
+    /// The way that was last asked about.
     asked: Vec<u8>,
 }
 
@@ -29,7 +27,6 @@ struct Known {
     path: PathBuf,
     /// Holding the folder keeps its inode number from being reused.
     identity: Identity,
-    since: Instant,
 }
 
 /// The mount, the device and the inode.
@@ -45,18 +42,19 @@ impl Recent {
             number => write!(self.asked, "{thread}/fd/{number}/").ok()?,
         }
         self.asked.extend(folder);
-        let known = self.known.as_ref().filter(|known| self.way == self.asked && known.since.elapsed() < LIFETIME)?;
-        (identify(proc, &self.way)? == known.identity).then(|| (known.folder.clone(), known.path.clone()))
+        let known = self.known.get(&self.asked)?;
+        (identify(proc, &self.asked)? == known.identity).then(|| (known.folder.clone(), known.path.clone()))
     }
 
     /// Keeps the answer to the last question, which must have been found with no link on the way.
     pub fn keep(&mut self, folder: Rc<OwnedFd>, path: PathBuf, since: Instant) {
-        std::mem::swap(&mut self.way, &mut self.asked);
-        self.known = identify(&folder, b"").map(|identity| Known { folder, path, identity, since });
+        if let Some(identity) = identify(&folder, b"") {
+            self.known.keep(self.asked.clone(), Known { folder, path, identity }, since);
+        }
     }
 
     pub fn forget(&mut self) {
-        self.known = None;
+        self.known.forget();
     }
 }
 

@@ -14,9 +14,10 @@ use rustix::net::{self, AddressFamily, Protocol, SocketFlags, SocketType, sockop
 use super::caller::Caller;
 use super::calls::{At, SocketCall, Subject};
 use super::files::Files;
+use super::handover::{Effect, Opened};
 use super::inet::{self, Inet};
 use super::resolve::Object;
-use super::{Effect, Outcome, Reply, own_path};
+use super::{Outcome, Reply, own_path};
 use crate::linux::strategy::{Strategy, UnixGuard};
 use crate::plan::{Network, Plan};
 use crate::policy::paths::PathSet;
@@ -98,7 +99,8 @@ impl Sockets {
             made.truncate(MAX_KEPT - 1);
             made.push_front((fs::fstat(&descriptor)?.st_ino, rustix::io::fcntl_dupfd_cloexec(&descriptor, 0)?));
         }
-        Ok(Reply::Descriptor { descriptor, close_on_exec: flags.contains(SocketFlags::CLOEXEC), effect: Effect::None })
+        let close_on_exec = flags.contains(SocketFlags::CLOEXEC);
+        Ok(Reply::Descriptor(Opened { descriptor, close_on_exec, effect: Effect::None }))
     }
 
     fn socket(&self, caller: &Caller, number: i32) -> Outcome<OwnedFd> {

@@ -22,6 +22,7 @@ const SETTINGS = {
 }
 const HOSTS = [
   { name: 'a full host', withheld: [], backend: 'namespaces' },
+  { name: 'a host that kills whoever chooses a processor', withheld: ['scheduling'], backend: 'namespaces' },
   { name: 'a container', withheld: ['container'], backend: 'landlock', cure: /seccomp=unconfined/ },
   { name: 'Ubuntu 24.04', withheld: ['ubuntu'], backend: 'landlock', cure: /AppArmor/ },
   { name: 'a kernel without Landlock', withheld: ['landlock'], backend: 'namespaces', cure: /lsm=/ },
@@ -83,7 +84,7 @@ for (const { name, withheld, backend, cure } of HOSTS) {
     for (const report of [probed, doctor])
       assert.deepEqual(
         [report.backend, report.guarantees, report.warnings.length > 0],
-        [backend, held, withheld.length > 0],
+        [backend, held, cure !== undefined],
       )
     assert.match(doctor.cures.join('\n'), cure ?? /^$/)
   })

@@ -101,6 +101,10 @@ static void withhold(const char *what) {
     refuse_mounting(EACCES);
   } else if (!strcmp(what, "landlock")) {
     for (int call = LANDLOCK; call < LANDLOCK + 3; call++) refuse(call, ENOSYS);
+  } else if (!strcmp(what, "scheduling")) {
+    // As systemd's SystemCallFilter=~@resources does.
+    EMIT(BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_sched_setaffinity, 0, 1));
+    EMIT(BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS));
   } else if (!takes_listener) {
     errno = EINVAL;
     must(-1, what);

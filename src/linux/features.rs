@@ -2,6 +2,7 @@
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
+use rustix::io::Errno;
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, WaitOptions, getpid, pidfd_getfd, pidfd_open, waitpid};
 use rustix::thread::{sched_getaffinity, sched_setaffinity};
 use serde::{Deserialize, Serialize};
@@ -72,8 +73,7 @@ fn try_everything(link: &Link) {
     let own = pidfd_open(getpid(), PidfdFlags::empty());
     let taken = own.and_then(|own| pidfd_getfd(&own, link.as_fd().as_raw_fd(), PidfdGetfdFlags::empty()));
     tell(taken.map(|_| Vec::new()).step("take a descriptor"));
-    let chosen = sched_getaffinity(None).and_then(|allowed| sched_setaffinity(None, &allowed));
-    tell(chosen.map(|()| Vec::new()).step("choose processors"));
+    tell(choose_processors().map(|()| Vec::new()));
 
     let entered = namespaces::enter(true, true).and_then(|()| network::bring_up());
     if tell(entered.and_then(|()| mounts::try_each_kind()).and_then(|()| namespaces::open_user_and_network())) {
@@ -85,4 +85,12 @@ fn try_everything(link: &Link) {
             Err(error) => drop(tell(Err(error).step("start a process in a new namespace"))),
         }
     }
+}
+
+/// In a process of its own, so that a filter that kills for it does not cost the host its namespaces.
+fn choose_processors() -> Result<()> {
+    let mut choose =
+        || u8::from(sched_getaffinity(None).and_then(|allowed| sched_setaffinity(None, &allowed)).is_err());
+    let status = sys::spawn_in_place(0, &mut choose).ok().and_then(reap);
+    if status == Some(0) { Ok(()) } else { Err(Errno::PERM).step("choose processors") }
 }

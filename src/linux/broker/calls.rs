@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use libc::{AT_EMPTY_PATH, AT_FDCWD, AT_REMOVEDIR, AT_SYMLINK_FOLLOW, AT_SYMLINK_NOFOLLOW};
-use rustix::fs::{OFlags, RenameFlags, ResolveFlags, Timespec, Timestamps, UTIME_NOW, XattrFlags};
+use rustix::fs::{Mode, OFlags, RenameFlags, ResolveFlags, Timespec, Timestamps, UTIME_NOW, XattrFlags};
 use rustix::io::Errno;
 use syscalls::Sysno;
 
@@ -51,7 +51,7 @@ pub enum FileCall {
     Remove { at: At, is_folder: bool },
     Change(Subject, Change),
     Execute(Option<At>),
-    SetUmask,
+    SetUmask(Mode),
 }
 
 pub struct Open {
@@ -179,7 +179,7 @@ impl Arguments<'_> {
             // A program that may only be run cannot be read from, and is none the worse for going unjudged here.
             execve => FileCall::Execute(self.here(0).ok()),
             execveat => FileCall::Execute(self.at(0).ok()),
-            umask => FileCall::SetUmask,
+            umask => FileCall::SetUmask(Mode::from_raw_mode(self.int(0) as u32 & 0o777)),
             _ => self.old_file_call(call)?,
         })
     }

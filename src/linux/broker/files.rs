@@ -6,17 +6,16 @@ use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::time::Instant;
 
 use rustix::fs::{self, AtFlags, CWD, FileType, Gid, Mode, OFlags, RenameFlags, Uid};
 use rustix::io::Errno;
 
-use super::brief::Brief;
 use super::caller::Caller;
 use super::calls::{At, Change, FileCall, NewEntry, Subject};
 use super::moves::{self, Turn};
 use super::open::Inherited;
 use super::resolve::{Object, Place, Resolver};
+use super::umasks::Umasks;
 use super::{Outcome, Reply, own_path};
 use crate::linux::strategy::{FileDuty, Strategy};
 use crate::plan::Plan;
@@ -40,8 +39,7 @@ pub struct Files {
     pub inherited: Inherited,
     pub devices: Vec<String>,
     move_lock: Option<Rc<File>>,
-    /// By thread. Any `umask` call forgets them all.
-    umasks: Brief<u32, Mode>,
+    umasks: Umasks,
     last_folder: RefCell<(PathBuf, bool)>,
 }
 
@@ -72,7 +70,7 @@ impl Files {
             inherited,
             devices: plan.devices,
             move_lock: move_lock.map(Rc::new),
-            umasks: Brief::default(),
+            umasks: Umasks::default(),
             last_folder: RefCell::default(),
         })
     }
@@ -91,8 +89,8 @@ impl Files {
             FileCall::Remove { at, is_folder } => self.remove(caller, &at, is_folder, host),
             FileCall::Change(subject, change) => self.change(caller, &subject, change, host),
             FileCall::Execute(at) => self.execute(caller, at, host),
-            FileCall::SetUmask => {
-                self.umasks.forget();
+            FileCall::SetUmask(umask) => {
+                self.umasks.expect_change(caller, umask);
                 Ok(Reply::Pass)
             }
         };
@@ -156,15 +154,7 @@ impl Files {
 
     /// Makes the broker's umask the caller's.
     pub fn adopt_umask(&mut self, caller: &Caller) -> Outcome<()> {
-        let umask = match self.umasks.get(&caller.thread) {
-            Some(&known) => known,
-            None => {
-                let (since, read) = (Instant::now(), Mode::from_raw_mode(caller.status("Umask", 8)?));
-                self.umasks.keep(caller.thread, read, since);
-                read
-            }
-        };
-        rustix::process::umask(umask);
+        rustix::process::umask(self.umasks.of(caller)?);
         Ok(())
     }
 

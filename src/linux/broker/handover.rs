@@ -47,7 +47,8 @@ impl Handover {
     pub fn give(&mut self, notifier: &Notifier, id: u64, caller: &Caller, opened: Opened) {
         let Opened { descriptor, close_on_exec, effect } = opened;
         let is_alone = std::mem::replace(&mut self.last_caller, caller.thread) == caller.thread;
-        let held = (self.may_hold && is_alone).then(|| hold_together(caller)).flatten();
+        // The id of a caller that has died may be another's by now.
+        let held = (self.may_hold && is_alone && notifier.is_waiting(id)).then(|| hold_together(caller)).flatten();
         // A caller that is held gets its answer only once it is free again, so it never runs with less than it chose.
         let ends_call = held.is_none() && !matches!(effect, Effect::Truncates);
         let given = notifier.give(id, descriptor.as_fd(), close_on_exec, ends_call);

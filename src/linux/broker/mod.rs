@@ -16,6 +16,7 @@ mod processes;
 mod recent;
 mod resolve;
 mod sockets;
+mod umasks;
 
 use std::fs::File;
 use std::io;

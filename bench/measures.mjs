@@ -190,7 +190,7 @@ export const MEASURES = {
     take(bench) {
       const requests = `curl -fsS -p --noproxy "" -H Connection:close "http://127.0.0.1:${bench.ports.http}/0?[1-600]"`
       const command = `began=$(date +%s%N); ${requests} && echo $(( 600000000000 / ($(date +%s%N) - began) ))`
-      return hosts(bench, 3, { job: 'reported', command }, BOTH)
+      return hosts(bench, 11, { job: 'reported', command }, BOTH)
     },
   },
   terminated: {
@@ -217,7 +217,7 @@ export const MEASURES = {
       const command = `mkdir files && tar -xf ${archive} --no-same-owner -C files && rm -r files`
       return hosts(
         bench,
-        7,
+        15,
         { command, cwd },
         { ...BOTH, 'cordon with placeholders': { config: withFiles(bench, { absentNames: 'placeholders' }) } },
       )

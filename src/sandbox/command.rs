@@ -1,7 +1,7 @@
 //! One running command, as its sandbox sees it.
 
 use std::collections::{HashSet, VecDeque};
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
@@ -36,6 +36,8 @@ pub struct Command {
     pub gate: OnceLock<Weak<Gate>>,
     pub pid: u32,
     pub secrets: OnceLock<Secrets>,
+    /// Set before its end is told. It stays in the sandbox's list until after, for `close` to wait on.
+    pub has_ended: AtomicBool,
     started: Instant,
     orders: mpsc::UnboundedSender<Order>,
     /// The sandbox's policy when last looked at, and this command's policy over it.
@@ -72,6 +74,7 @@ impl Command {
             gate: OnceLock::new(),
             secrets: OnceLock::new(),
             pid,
+            has_ended: AtomicBool::new(false),
             started: Instant::now(),
             orders,
             derived: Mutex::default(),
@@ -147,6 +150,7 @@ impl Command {
     }
 
     pub fn finish(&self, ending: Ending, failure: Option<String>) {
+        self.has_ended.store(true, Ordering::Relaxed);
         let mut violations = std::mem::take(&mut *self.violations.locked());
         if let Some((count, kind)) = violations.left_out {
             let mut summary = Violation::new(kind, format!("{count} more"), "too many refusals to list", None);

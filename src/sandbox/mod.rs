@@ -224,7 +224,7 @@ impl Sandbox {
 
     pub fn running(&self) -> Vec<Value> {
         let commands: Vec<_> = self.commands.borrow().running.values().cloned().collect();
-        commands.iter().map(|command| command.describe()).collect()
+        commands.iter().filter(|it| !it.has_ended.load(Ordering::Relaxed)).map(|it| it.describe()).collect()
     }
 
     /// Reports again what this command was refused before. A shell does this for each line that it runs.

@@ -89,11 +89,15 @@ const JOBS = {
   },
   async idleProcessor() {
     await openUsed(times)
-    await new Promise((resolve) => setTimeout(resolve, 12_000))
-    const before = process.cpuUsage()
-    await new Promise((resolve) => setTimeout(resolve, 2000))
-    const { user, system } = process.cpuUsage(before)
-    return [(user + system) / 2000]
+    const samples = []
+    // V8 collects garbage once or twice after a busy spell, which the median leaves out.
+    for (let window = 0; window < 7; window++) {
+      const before = process.cpuUsage()
+      await new Promise((resolve) => setTimeout(resolve, 2000))
+      const { user, system } = process.cpuUsage(before)
+      samples.push((user + system) / 2000)
+    }
+    return samples
   },
   async amongMany() {
     await openUsed(Number(command))

@@ -98,7 +98,14 @@ describe('the packages', () => {
     for (const name of ['src', 'native', 'Cargo.toml']) assert.ok(!names.includes(name), name)
   })
 
-  test("they work under srt's name, before and after the install script", async () => {
+  test('neither has a script, for which pnpm would fail the install', () => {
+    for (const name of ['cordon-sandbox', PLATFORM_PACKAGE]) {
+      const manifest = JSON.parse(fs.readFileSync(join(project, 'node_modules', name, 'package.json'), 'utf8'))
+      assert.deepEqual([manifest.name, manifest.scripts], [name, undefined])
+    }
+  })
+
+  test("they work under srt's name", async () => {
     const aliased = await install('--ignore-scripts', `${SRT}@file:${BOTH[0]}`, BOTH[1])
     await assertWorks(aliased, SRT)
 
@@ -108,11 +115,6 @@ describe('the packages', () => {
     writeTree(join(aliased, 'node_modules/cordon-sandbox'), planted)
     fs.chmodSync(join(aliased, 'node_modules/cordon-sandbox/native/cordon'), 0o755)
     assert.equal(await succeeds(run(['node_modules/.bin/srt', '--version'], { cwd: aliased, env })), version)
-
-    await succeeds(run(['npm', 'run', 'postinstall'], { cwd: join(aliased, 'node_modules', SRT), env }))
-    const executable = join(aliased, 'node_modules', PLATFORM_PACKAGE, 'cordon')
-    assert.equal(fs.realpathSync(join(aliased, 'node_modules/.bin/srt')), executable)
-    await assertWorks(aliased, SRT)
   })
 
   test('a lost run bit is mended', async () => {

@@ -79,8 +79,8 @@ function commandLines({ node, folder, config }) {
   return {
     bare: ['bash'],
     srt: [node, join(root, 'node_modules/srt-reference/dist/cli.js'), '-s', settings],
-    cordon: [join(root, 'native/cordon'), '-s', settings],
-    'cordon by its sh shim': [join(root, 'bin/cordon'), '-s', settings],
+    cordon: [join(root, 'bin/cordon'), '-s', settings],
+    'the executable alone': [join(root, 'native/cordon'), '-s', settings],
   }
 }
 

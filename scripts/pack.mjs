@@ -30,7 +30,7 @@ const { values: options } = parseArgs({
   },
 })
 const readManifest = (/** @type {string} */ folder) => JSON.parse(readFileSync(join(folder, 'package.json'), 'utf8'))
-/** @type {{ version: string, files: string[], scripts: Record<string, string> }} */
+/** @type {{ version: string, files: string[] }} */
 const manifest = readManifest(root)
 const wanted = PLATFORMS.filter((platform) => options.all || platform === hostPlatform)
 if (wanted.length === 0) throw new Error(`there is no package for ${process.platform} on ${process.arch}`)
@@ -72,7 +72,7 @@ function stageMain(platformPackages) {
   writeManifest(folder, {
     ...manifest,
     files,
-    scripts: { postinstall: manifest.scripts.postinstall },
+    scripts: undefined,
     devDependencies: undefined,
     optionalDependencies: Object.fromEntries(platformPackages.map((name) => [name, manifest.version])),
   })

@@ -1,7 +1,24 @@
 'use strict'
-// All that the package exports. What few programs use is loaded when it is first called.
+// All that the package exports. Each file adds to every host's start, so what few use is loaded when first called.
 
-const { LinuxSandboxProfileError, SandboxInitializeConflictError, WindowsSandboxError } = require('./errors.js')
+const {
+  LinuxSandboxProfileError,
+  SandboxInitializeConflictError,
+  WindowsSandboxError,
+  unsupported,
+} = require('./errors.js')
+
+const WINDOWS_FUNCTIONS =
+  `
+  buildGitConfigEnv checkWindowsDependenciesAsync checkWindowsSandboxStatus checkWindowsSandboxStatusAsync
+  ensurePersistentWindowsCa expandWindowsFsPaths forgetWindowsProfileRead forgetWindowsProfileReadAsync getSrtWinPath
+  getWindowsProfileReadStatus getWindowsProfileReadStatusAsync getWindowsSandboxCaCert getWindowsSandboxUserStatus
+  getWindowsSandboxUserStatusAsync getWindowsWfpStatus getWindowsWfpStatusAsync grantWindowsAcl
+  grantWindowsProfileRead installWindowsSandbox installWindowsSandboxAsync isUncPath parseWindowsBinShell
+  parseWindowsSandboxError resolveSrtWin restoreWindowsAcl revokeWindowsAcl revokeWindowsAclChecked stampWindowsAcl
+  uninstallWindowsSandbox verifyWindowsWfpEgress windowsInstallInstructions windowsProfileExclusionConflicts
+  windowsProfileGrantNotice windowsProfileGrantSkipReason windowsProfileReadEnv windowsStateDir windowsTrustCa
+  windowsTrustCaAsync`.match(/\w+/g) ?? []
 
 /**
  * @param {() => any} load
@@ -9,6 +26,21 @@ const { LinuxSandboxProfileError, SandboxInitializeConflictError, WindowsSandbox
  */
 function lazily(load, names) {
   return Object.fromEntries(names.map((name) => [name, (/** @type {unknown[]} */ ...given) => load()[name](...given)]))
+}
+
+/**
+ * @param {string} section
+ * @returns {import('../index.js').Schema<any>}
+ */
+function schemaFor(section) {
+  const parse = (/** @type {unknown} */ value) => require('./schemas.js').parse(section, value)
+  const safeParse = (/** @type {unknown} */ value) => require('./schemas.js').safeParse(section, value)
+  return {
+    parse,
+    safeParse,
+    parseAsync: async (value) => parse(value),
+    safeParseAsync: async (value) => safeParse(value),
+  }
 }
 
 module.exports = {
@@ -19,8 +51,27 @@ module.exports = {
   SandboxInitializeConflictError,
   WindowsSandboxError,
   ...require('./create.js'),
-  ...require('./schemas.js'),
-  ...require('./windows.js'),
+  SandboxRuntimeConfigSchema: schemaFor(''),
+  NetworkConfigSchema: schemaFor('network'),
+  FilesystemConfigSchema: schemaFor('filesystem'),
+  CredentialsConfigSchema: schemaFor('credentials'),
+  CredentialFileConfigSchema: schemaFor('credentials.files.0'),
+  CredentialEnvVarConfigSchema: schemaFor('credentials.envVars.0'),
+  AwsPairConfigSchema: schemaFor('credentials.awsPairs.0'),
+  Sigv4ConfigSchema: schemaFor('credentials.sigv4'),
+  IgnoreViolationsConfigSchema: schemaFor('ignoreViolations'),
+  RipgrepConfigSchema: schemaFor('ripgrep'),
+  SeccompConfigSchema: schemaFor('seccomp'),
+  GitConfigSchema: schemaFor('git'),
+  WindowsConfigSchema: schemaFor('windows'),
+  SrtWinConfigSchema: schemaFor('windows.srtWin'),
+  ...Object.fromEntries(WINDOWS_FUNCTIONS.map((name) => [name, unsupported(name)])),
+  DEFAULT_WINDOWS_PROXY_PORT_RANGE: [60080, 60089],
+  SRT_WIN_DISPATCH_ARG1: '--srt-win',
+  VENDORED_SRT_WIN_EXE: '',
+  WINDOWS_ALLOW_LOOPBACK_EFFECT: '',
+  WINDOWS_LOOPBACK_PROBE_PORT: 1,
+  WINDOWS_PROFILE_READ_ENV_VARS: /** @type {string[]} */ ([]),
   ...lazily(() => require('./srt-paths.js'), ['getDefaultWritePaths', 'realPathOf', 'writeRootsOf']),
   ...lazily(() => require('./ca.js'), ['certThumbprint', 'generateCa', 'validateCaPair']),
   ...lazily(

@@ -30,51 +30,34 @@ function copy(value, key) {
 
 /**
  * @param {string} section where in a whole configuration the value would be
- * @returns {import('../index.js').Schema<any>}
+ * @param {unknown} value
+ * @returns {ReturnType<import('../index.js').Schema<any>['safeParse']>}
  */
-function schemaFor(section) {
-  /** @type {import('../index.js').Schema<any>['safeParse']} */
-  function safeParse(value) {
-    /** @type {{ issues: Issue[], stripped: (string | number)[][] }} */
-    let verdict
-    try {
-      verdict = JSON.parse(loadNative().addon.judge(section, encode(value)))
-    } catch (error) {
-      verdict = { issues: [{ code: 'custom', path: [], message: /** @type {Error} */ (error).message }], stripped: [] }
-    }
-    if (verdict.issues.length > 0) return { success: false, error: new ZodError(verdict.issues) }
-    const data = copy(value)
-    for (const path of verdict.stripped)
-      delete path.slice(0, -1).reduce((inner, step) => inner[step], data)[path[path.length - 1]]
-    const git = { '': data.git, git: data }[section]
-    if (git) git.safeDirectories ??= []
-    return { success: true, data }
+function safeParse(section, value) {
+  /** @type {{ issues: Issue[], stripped: (string | number)[][] }} */
+  let verdict
+  try {
+    verdict = JSON.parse(loadNative().addon.judge(section, encode(value)))
+  } catch (error) {
+    verdict = { issues: [{ code: 'custom', path: [], message: /** @type {Error} */ (error).message }], stripped: [] }
   }
-  /** @param {unknown} value */
-  function parse(value) {
-    const result = safeParse(value)
-    if (!result.success) throw result.error
-    return result.data
-  }
-  return {
-    parse,
-    safeParse,
-    parseAsync: async (value) => parse(value),
-    safeParseAsync: async (value) => safeParse(value),
-  }
+  if (verdict.issues.length > 0) return { success: false, error: new ZodError(verdict.issues) }
+  const data = copy(value)
+  for (const path of verdict.stripped)
+    delete path.slice(0, -1).reduce((inner, step) => inner[step], data)[path[path.length - 1]]
+  const git = { '': data.git, git: data }[section]
+  if (git) git.safeDirectories ??= []
+  return { success: true, data }
 }
 
-exports.SandboxRuntimeConfigSchema = schemaFor('')
-exports.NetworkConfigSchema = schemaFor('network')
-exports.FilesystemConfigSchema = schemaFor('filesystem')
-exports.CredentialsConfigSchema = schemaFor('credentials')
-exports.CredentialFileConfigSchema = schemaFor('credentials.files.0')
-exports.CredentialEnvVarConfigSchema = schemaFor('credentials.envVars.0')
-exports.AwsPairConfigSchema = schemaFor('credentials.awsPairs.0')
-exports.Sigv4ConfigSchema = schemaFor('credentials.sigv4')
-exports.IgnoreViolationsConfigSchema = schemaFor('ignoreViolations')
-exports.RipgrepConfigSchema = schemaFor('ripgrep')
-exports.SeccompConfigSchema = schemaFor('seccomp')
-exports.GitConfigSchema = schemaFor('git')
-exports.WindowsConfigSchema = schemaFor('windows')
-exports.SrtWinConfigSchema = schemaFor('windows.srtWin')
+/**
+ * @param {string} section
+ * @param {unknown} value
+ */
+function parse(section, value) {
+  const result = safeParse(section, value)
+  if (!result.success) throw result.error
+  return result.data
+}
+
+module.exports = { parse, safeParse }

@@ -1,2 +1,2 @@
 // A path by which programs import srt.
-module.exports = require('../../lib/schemas.js')
+module.exports = require('../../index.js')

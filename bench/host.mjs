@@ -4,15 +4,17 @@ import { once } from 'node:events'
 import { readFileSync } from 'node:fs'
 
 const PACKAGES = { srt: 'srt-reference', cordon: '../index.js' }
-const BUBBLEWRAP = 'bwrap --unshare-all --die-with-parent --ro-bind / / --dev /dev --proc /proc'
 
-/** @type {{ job: keyof typeof JOBS, contender: string, config: any, command: string, times: number }} */
-const { job, contender, config, command, times } = JSON.parse(readFileSync(0, 'utf8'))
+/** @type {{ job: keyof typeof JOBS, contender: string, config: any, command: string, times: number, bubblewrap: string }} */
+const { job, contender, config, command, times, bubblewrap } = JSON.parse(readFileSync(0, 'utf8'))
 
 /** @returns {Promise<(text: string) => Promise<string>>} a function that wraps a command and runs it */
 async function start() {
   if (contender === 'bare') return (text) => run(`bash -c '${text}'`)
-  if (contender === 'bubblewrap') return (text) => run(`${BUBBLEWRAP} bash -c '${text}'`)
+  if (contender === 'bubblewrap') {
+    await import('./empty.cjs')
+    return (text) => run(`${bubblewrap} bash -c '${text}'`)
+  }
   const { SandboxManager } = await import(PACKAGES[/** @type {'srt' | 'cordon'} */ (contender)])
   await SandboxManager.initialize(config)
   return async (text) => {

@@ -17,6 +17,7 @@ const WITHOUT_NAMESPACES = [
   'echo 0 > /proc/sys/user/max_user_namespaces && exec "$@"',
   'sh',
 ]
+const BUBBLEWRAP = 'bwrap --unshare-all --die-with-parent --ro-bind / / --dev /dev --proc /proc'
 const ALL_LIMITS = {
   timeoutMs: 6e5,
   maxCpuSeconds: 600,
@@ -59,7 +60,7 @@ function hosts({ node, config, workspace, env }, rounds, common, entries) {
       prefix = [],
       cwd = workspace,
       ...job
-    } = { contender, job: 'each', command: 'true', times: 1, config, ...common, ...entry }
+    } = { contender, job: 'each', command: 'true', times: 1, config, bubblewrap: BUBBLEWRAP, ...common, ...entry }
     const [program, ...words] = [...prefix, node, '--expose-gc', join(root, 'bench/host.mjs')]
     return JSON.parse(execFileSync(program, words, { cwd, env, input: JSON.stringify(job), encoding: 'utf8' }))
   })
@@ -115,7 +116,7 @@ export const MEASURES = {
   first: {
     title: 'Import, initialize and the first command',
     unit: 'ms',
-    take: (bench) => hosts(bench, 11, { job: 'first' }, BOTH),
+    take: (bench) => hosts(bench, 21, { job: 'first' }, { ...BOTH, bubblewrap: {} }),
   },
   wrap: {
     title: 'Wrap and run `true`',
@@ -123,11 +124,11 @@ export const MEASURES = {
     take: (bench) =>
       hosts(
         bench,
-        5,
-        { times: 40 },
+        11,
+        { times: 30 },
         {
           bare: {},
-          srt: { times: 8 },
+          srt: { times: 6 },
           bubblewrap: {},
           cordon: {},
           'cordon exec': { job: 'exec' },
@@ -145,8 +146,8 @@ export const MEASURES = {
     title: '`srt -c true`',
     unit: 'ms',
     take: (bench) =>
-      inTurn(5, commandLines(bench), ([program, ...words], name) =>
-        Array.from({ length: name === 'srt' ? 2 : 20 }, () => {
+      inTurn(25, { ...commandLines(bench), bubblewrap: `${BUBBLEWRAP} bash`.split(' ') }, ([program, ...words], name) =>
+        Array.from({ length: name === 'srt' ? 1 : 8 }, () => {
           const began = performance.now()
           const { status, stderr } = spawnSync(program, [...words, '-c', 'true'], {
             cwd: bench.workspace,
@@ -214,12 +215,19 @@ export const MEASURES = {
       const [archive, cwd] = [join(bench.folder, 'files.tar'), join(bench.folder, 'unpacking')]
       execFileSync('tar', ['-cf', archive, '--exclude=.git', '--exclude=.env', '-C', bench.workspace, '.'])
       mkdirSync(cwd)
+      const broker = join(bench.folder, 'null-broker')
+      execFileSync('cc', ['-O2', '-pthread', '-o', broker, join(root, 'bench/null-broker.c')])
       const command = `mkdir files && tar -xf ${archive} --no-same-owner -C files && rm -r files`
       return hosts(
         bench,
         15,
         { command, cwd },
-        { ...BOTH, 'cordon with placeholders': { config: withFiles(bench, { absentNames: 'placeholders' }) } },
+        {
+          ...BOTH,
+          'cordon with placeholders': { config: withFiles(bench, { absentNames: 'placeholders' }) },
+          'a broker that checks nothing': { contender: 'bare', prefix: [broker] },
+          'that, on one processor': { contender: 'bare', prefix: ['taskset', '-c', '0', broker] },
+        },
       )
     },
   },

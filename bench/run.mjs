@@ -31,7 +31,7 @@ try {
           ? `${figure(isRate ? value / results.srt : results.srt / value)}× better than srt`
           : `${figure(value / base)}× ${other}`,
       )
-      console.log(`  ${contender.padEnd(28)}${figure(value).padStart(8)} ${unit.padEnd(7)}${ratios.join(', ')}`)
+      console.log(`  ${contender.padEnd(30)}${figure(value).padStart(8)} ${unit.padEnd(7)}${ratios.join(', ')}`)
     }
   }
 } finally {

@@ -20,7 +20,9 @@ use crate::plan::{Outline, Plan};
 use crate::policy::files::{Access, Denial};
 
 const MAX_MESSAGE: usize = 256 << 20;
-const MAX_DESCRIPTORS: usize = 4;
+const MAX_DESCRIPTORS: usize = 8;
+/// Room for a burst of short messages.
+const READ_AHEAD: usize = 512;
 /// The message's length, then how many descriptors came with it.
 const HEADER: usize = 5;
 
@@ -160,9 +162,20 @@ impl Link {
         UnixStream::pair().map(|(one, other)| (Self::new(one), Self::new(other)))
     }
 
-    pub fn send(&self, message: &impl Serialize, mut descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
-        let frame = encode(message, descriptors.len())?;
-        let mut rest = frame.as_slice();
+    pub fn send(&self, message: &impl Serialize, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
+        self.send_frames(&encode(message, descriptors.len())?, descriptors)
+    }
+
+    /// Sends reports that have one descriptor each, and wakes the host once for several.
+    pub fn hand_over(&self, reports: Vec<(Report, OwnedFd)>) -> io::Result<()> {
+        reports.chunks(MAX_DESCRIPTORS).try_for_each(|burst| {
+            let frames = burst.iter().map(|(report, _)| encode(report, 1)).collect::<io::Result<Vec<_>>>()?;
+            let descriptors: Vec<_> = burst.iter().map(|(_, descriptor)| descriptor.as_fd()).collect();
+            self.send_frames(&frames.concat(), &descriptors)
+        })
+    }
+
+    fn send_frames(&self, mut rest: &[u8], mut descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
         while !rest.is_empty() {
             rest = &rest[send_part(self.socket.as_fd(), rest, std::mem::take(&mut descriptors))?..];
         }
@@ -176,7 +189,7 @@ impl Link {
             if let Some(message) = inbox.take()? {
                 return Ok(message);
             }
-            inbox.fill(self.socket.as_fd())?;
+            inbox.fill(self.socket.as_fd(), 0)?;
         }
     }
 
@@ -222,7 +235,7 @@ impl AsyncLink {
             if let Some(message) = self.inbox.take()? {
                 return Ok(message);
             }
-            self.socket.async_io(Interest::READABLE, || self.inbox.fill(self.socket.as_fd())).await?;
+            self.socket.async_io(Interest::READABLE, || self.inbox.fill(self.socket.as_fd(), READ_AHEAD)).await?;
         }
     }
 }
@@ -254,14 +267,14 @@ impl Inbox {
         HEADER + self.bytes.first_chunk().map_or(0, |length| u32::from_le_bytes(*length) as usize)
     }
 
-    fn fill(&mut self, socket: BorrowedFd<'_>) -> io::Result<()> {
+    fn fill(&mut self, socket: BorrowedFd<'_>, ahead: usize) -> io::Result<()> {
         let (had, wanted) = (self.bytes.len(), self.wanted());
         if wanted > MAX_MESSAGE {
             return Err(io::Error::other("the message is too long"));
         }
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
-        self.bytes.resize(wanted.min(had + (256 << 10)), 0);
+        self.bytes.resize(wanted.min(had + (256 << 10)) + ahead, 0);
         let buffer = &mut [IoSliceMut::new(&mut self.bytes[had..])];
         let received = rustix::io::retry_on_intr(|| recvmsg(socket, buffer, &mut control, FLAGS.1));
         self.bytes.truncate(had + received.as_ref().map_or(0, |message| message.bytes));
@@ -285,7 +298,8 @@ impl Inbox {
         if self.bytes.len() < self.wanted() {
             return Ok(None);
         }
-        let frame = std::mem::take(&mut self.bytes);
+        let later = self.bytes.split_off(self.wanted());
+        let frame = std::mem::replace(&mut self.bytes, later);
         let message = postcard::from_bytes(&frame[HEADER..]).map_err(io::Error::other)?;
         let count = usize::from(frame[4]).min(self.descriptors.len());
         Ok(Some((message, self.descriptors.drain(..count).collect())))

@@ -66,7 +66,7 @@ impl Start {
     /// The broker must be waiting for its listener already: it hears of the very call that runs the program.
     pub fn run(mut self, accounts: Option<&Accounts>, broker: Option<Link>) -> Result<Started> {
         let (mut confined, mut failure) = (Ok(()), None);
-        let started = sys::spawn_in_place(self.program.get_args().len(), &mut || {
+        let started = sys::spawn_in_place(sys::Descriptors::Copied, self.program.get_args().len(), &mut || {
             confined = self.confine(accounts, broker.as_ref());
             if confined.is_err() {
                 return NOT_STARTED;

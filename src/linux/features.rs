@@ -1,17 +1,18 @@
 //! Finds out what this host offers by doing each step, since some hosts grant a namespace and refuse the next call.
 
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 
-use rustix::io::Errno;
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, WaitOptions, getpid, pidfd_getfd, pidfd_open, waitpid};
 use rustix::thread::{sched_getaffinity, sched_setaffinity};
 use serde::{Deserialize, Serialize};
 
+use super::processes::{field_of, read_small};
+use super::strategy::LANDLOCK_FILES;
 use super::{bpf, mounts, namespaces, network};
+use crate::Result;
 use crate::error::Step;
 use crate::launcher::reap;
-use crate::wire::{Link, borrowed};
-use crate::{Result, sys};
+use crate::sys::{self, Descriptors};
 
 /// Each `Err` says which step failed, and how.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -28,69 +29,68 @@ pub struct Features {
     pub is_root: bool,
 }
 
-/// Also returns the user and network namespaces that it made, unused. Forks, so the caller must have one thread.
+/// Also returns the user and network namespaces that it made, unused. The caller must have one thread.
 pub fn probe() -> Result<(Features, Vec<OwnedFd>)> {
-    let (answers, theirs) = Link::pair().step("make a socket pair")?;
-    let Some(child) = sys::fork().step("start the probe")? else {
-        try_everything(&theirs);
-        sys::exit_now(0)
-    };
-    drop(theirs);
-    let mut made = Vec::new();
-    let [seccomp, listener, descriptors, affinity, namespaces, fresh_proc] = std::array::from_fn(|_| {
-        let (answer, attached) = answers.receive().unwrap_or_else(|_| (Err("the probe was killed".into()), Vec::new()));
-        made.extend(attached);
-        answer
-    });
-    // If it is still taking its namespaces down, it is reaped when this process ends.
-    let _ = waitpid(Some(child), if namespaces.is_ok() { WaitOptions::NOHANG } else { WaitOptions::empty() });
-    let features = Features {
-        namespaces,
-        fresh_proc,
-        seccomp,
-        listener,
+    let killed = || Err("the probe was killed".to_owned());
+    let mut found = Features {
+        namespaces: killed(),
+        fresh_proc: killed(),
+        seccomp: killed(),
+        listener: killed(),
         landlock: sys::landlock_version(),
-        takes_descriptors: descriptors.is_ok(),
-        sets_affinity: affinity.is_ok(),
+        takes_descriptors: false,
+        sets_affinity: false,
         is_root: rustix::process::geteuid().is_root(),
     };
-    Ok((features, made))
+    let mut made = Vec::new();
+    let child = sys::spawn_in_place(Descriptors::Shared, 0, &mut || {
+        try_everything(&mut found, &mut made);
+        0
+    });
+    // If it is still taking its namespaces down, it is reaped when this process ends.
+    let patience = if found.namespaces.is_ok() { WaitOptions::NOHANG } else { WaitOptions::empty() };
+    let _ = waitpid(Some(child.step("start the probe")?), patience);
+    Ok((found, made))
 }
 
-/// Each answer is sent as it is known, since a host's filter may kill the process that asks the next question.
-fn try_everything(link: &Link) {
-    let tell = |tried: Result<Vec<OwnedFd>>| {
-        let attached = borrowed(tried.as_deref().unwrap_or_default());
-        link.send(&tried.as_ref().map(drop).map_err(ToString::to_string), &attached).is_ok() && tried.is_ok()
-    };
+/// Whether there is a back end whatever the probe finds: with no filter in the way, Landlock and the broker work.
+pub fn is_sure_to_work() -> bool {
+    let filters = read_small("/proc/self/status").ok().and_then(|status| field_of(&status, "Seccomp_filters", 10));
+    filters == Some(0) && sys::landlock_version() >= LANDLOCK_FILES
+}
+
+/// Each answer is noted as it is known, since a host's filter may kill the process that asks the next question.
+fn try_everything(found: &mut Features, made: &mut Vec<OwnedFd>) {
     let filter = |listens| {
         rustix::thread::set_no_new_privs(true)?;
-        sys::install_filter(&bpf::allow_all(), listens).map(|_| Vec::new())
+        sys::install_filter(&bpf::allow_all(), listens)
     };
-    let with_listener = filter(true).step("install a seccomp listener");
-    tell(if with_listener.is_ok() { Ok(Vec::new()) } else { filter(false).step("install a seccomp filter") });
-    tell(with_listener);
-    let own = pidfd_open(getpid(), PidfdFlags::empty());
-    let taken = own.and_then(|own| pidfd_getfd(&own, link.as_fd().as_raw_fd(), PidfdGetfdFlags::empty()));
-    tell(taken.map(|_| Vec::new()).step("take a descriptor"));
-    tell(choose_processors().map(|()| Vec::new()));
+    found.listener = answer(filter(true).step("install a seccomp listener"));
+    found.seccomp = found.listener.clone().or_else(|_| answer(filter(false).step("install a seccomp filter")));
+    found.takes_descriptors = pidfd_open(getpid(), PidfdFlags::empty())
+        .is_ok_and(|own| pidfd_getfd(&own, own.as_raw_fd(), PidfdGetfdFlags::empty()).is_ok());
 
-    let entered = namespaces::enter(true, true).and_then(|()| network::bring_up());
-    if tell(entered.and_then(|()| mounts::try_each_kind()).and_then(|()| namespaces::open_user_and_network())) {
-        // Unmounting it is slow, so the answer goes first.
-        match sys::spawn_in_place(0, &mut || {
-            u8::from(tell(mounts::fresh_proc().map(std::mem::forget).map(|()| Vec::new())))
-        }) {
-            Ok(init) => drop(reap(init)),
-            Err(error) => drop(tell(Err(error).step("start a process in a new namespace"))),
+    found.namespaces = answer(make_namespaces().map(|namespaces| *made = namespaces));
+    if found.namespaces.is_ok() {
+        let init = sys::spawn_in_place(Descriptors::Shared, 0, &mut || {
+            found.fresh_proc = answer(mounts::try_fresh_proc());
+            0
+        });
+        if let Err(error) = init.map(reap).step("start a process in a new namespace") {
+            found.fresh_proc = Err(error.to_string());
         }
     }
+    // Last, so that a filter that kills for it does not cost the host its namespaces.
+    found.sets_affinity = sched_getaffinity(None).and_then(|allowed| sched_setaffinity(None, &allowed)).is_ok();
 }
 
-/// In a process of its own, so that a filter that kills for it does not cost the host its namespaces.
-fn choose_processors() -> Result<()> {
-    let mut choose =
-        || u8::from(sched_getaffinity(None).and_then(|allowed| sched_setaffinity(None, &allowed)).is_err());
-    let status = sys::spawn_in_place(0, &mut choose).ok().and_then(reap);
-    if status == Some(0) { Ok(()) } else { Err(Errno::PERM).step("choose processors") }
+fn make_namespaces() -> Result<Vec<OwnedFd>> {
+    namespaces::enter(true, true)?;
+    network::bring_up()?;
+    mounts::try_each_kind()?;
+    namespaces::open_user_and_network()
+}
+
+fn answer<T>(tried: Result<T>) -> Result<(), String> {
+    tried.map(drop).map_err(|error| error.to_string())
 }

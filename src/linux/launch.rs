@@ -1,13 +1,14 @@
 //! The launcher's set-up, as one straight list of steps. Any failure stops the command before it exists.
 
 use std::fs::File;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
 use rustix::process::{PidfdFlags, getpid, pidfd_open, set_child_subreaper};
 
 use super::cgroup::Cgroup;
-use super::init::{self, Setup};
+use super::init::{self, Setup, ToInit};
 use super::mounts::{Parts, Root};
 use super::strategy::Strategy;
 use super::streams::{Streams, Terminal};
@@ -29,7 +30,9 @@ pub fn run(host: &Link, job: Job) -> Result<Finished> {
     let terminal = Terminal::find();
     let parent = ends_with_parent.then(super::processes::watch_parent).transpose()?.flatten();
     let (_cgroup, accounts) = outline.run_as.is_none().then(|| Cgroup::create(&outline.limits)).flatten().unzip();
-    let proxy = enter_namespaces(host, &launch, &strategy, ready);
+    // The host needs none of these until the command runs, so it gets them together while init starts.
+    let mut for_host = Vec::new();
+    let proxy = enter_namespaces(&mut for_host, &launch, &strategy, ready);
     let parts = (proxy.is_ok() && strategy.has_namespaces).then(|| Parts::gather(streams.terminal_path()));
     // A host that refuses hangs up, and its reason is the better one.
     let (plan, proxy) = (receive_plan(host)?, proxy?);
@@ -46,7 +49,7 @@ pub fn run(host: &Link, job: Job) -> Result<Finished> {
     let mut confinement = Confinement::default();
     if let Some(parts) = parts.transpose()? {
         // Taking mounts down waits for the kernel's readers, which the host can do in the background.
-        let _ = File::open("/proc/self/ns/mnt").and_then(|mounts| host.send(&Report::Discard, &[mounts.as_fd()]));
+        for_host.extend(File::open("/proc/self/ns/mnt").map(|mounts| (Report::Discard, mounts.into())));
         let mounts = layout::lower(&plan, &strategy);
         confinement.root = Some(Root::build(parts, mounts, &plan, &cwd)?);
         if strategy.uses_placeholders {
@@ -55,12 +58,12 @@ pub fn run(host: &Link, job: Job) -> Result<Finished> {
     }
 
     let (to_init, to_launcher) = Link::pair().step("make a socket pair")?;
-    let broker = strategy.has_broker.then(|| broker_links(host)).transpose().step("connect the broker")?;
+    let broker = strategy.has_broker.then(|| broker_links(&mut for_host)).transpose().step("connect the broker")?;
     let (to_broker, broker) = broker.unzip();
     // Should init be killed where there is no process namespace, its orphans come here to be ended.
     set_child_subreaper(Some(getpid())).step("become a subreaper")?;
     let Some(init) = sys::fork().step("start init")? else {
-        drop((to_init, to_broker, parent));
+        drop((to_init, to_broker, parent, for_host));
         let variables = plan.environment.build(std::env::vars_os(), proxy.as_ref());
         let setup = Setup {
             plan,
@@ -78,8 +81,13 @@ pub fn run(host: &Link, job: Job) -> Result<Finished> {
     drop((to_launcher, broker));
     streams.release(false);
 
-    let tree = pidfd_open(init, PidfdFlags::empty()).step("watch init")?;
-    let _ = host.send(&Report::Tree, &[tree.as_fd()]);
+    let handed = pidfd_open(init, PidfdFlags::empty()).step("watch init").and_then(|tree| {
+        for_host.push((Report::Tree, tree));
+        host.hand_over(for_host).step("hand the command's sockets to the host")
+    });
+    if handed.is_err() {
+        let _ = to_init.send(&ToInit::Kill, &[]);
+    }
     let ended = Supervisor {
         host,
         init,
@@ -94,26 +102,28 @@ pub fn run(host: &Link, job: Job) -> Result<Finished> {
     }
     .run();
     terminal.inspect(Terminal::reclaim);
-    ended
+    handed.and(ended)
 }
 
 /// Returns how the command finds its gate, unless it is on the host's network.
 fn enter_namespaces(
-    host: &Link,
+    for_host: &mut Vec<(Report, OwnedFd)>,
     launch: &Launch,
     strategy: &Strategy,
     ready: Vec<OwnedFd>,
 ) -> Result<Option<ProxyAddress>> {
     let Launch { outline, shares_network, .. } = launch;
     let mut proxy = None;
-    if let [user, network] = &ready[..]
-        && strategy.has_namespaces
-        && outline.network != Network::Host
-        // A spare one is no loss, as when the host has changed its user since it was made.
-        && namespaces::join(user, network).map(|()| true).or_else(|error| if *shares_network { Err(error) } else { Ok(false) })?
-    {
+    let has_joined = match &ready[..] {
+        _ if !strategy.has_namespaces || outline.network == Network::Host => false,
+        [user, network] if *shares_network => namespaces::join(user, network).map(|()| true)?,
+        // The spare one is no loss, as when the host has changed its user since it was made.
+        [user, network] => namespaces::join(user, network).is_ok() && network::is_vacant(),
+        _ => false,
+    };
+    if has_joined {
         let password = launch.has_own_network_rules.then(|| launch.password.clone());
-        proxy = Some(network::open_doors(host, &outline.network, *shares_network, strategy.has_broker, password)?);
+        proxy = Some(network::open_doors(for_host, &outline.network, *shares_network, strategy.has_broker, password)?);
     }
     if let Some(identity) = outline.run_as.filter(|identity| (identity.uid, identity.gid) != namespaces::own_ids()) {
         namespaces::become_user(identity).step("become the user of runAs")?;
@@ -126,7 +136,7 @@ fn enter_namespaces(
     }
     if needs_network && strategy.has_namespaces {
         network::bring_up()?;
-        proxy = Some(network::open_doors(host, &outline.network, false, strategy.has_broker, None)?);
+        proxy = Some(network::open_doors(for_host, &outline.network, false, strategy.has_broker, None)?);
     } else if needs_network {
         // Nothing listens on these ports: the broker turns a connection to them into one to the gate.
         let connector = std::env::current_exe().ok().map(|path| path.display().to_string());
@@ -141,8 +151,8 @@ fn enter_namespaces(
 }
 
 /// The launcher's end, then the broker's own two: to the host and to the launcher.
-fn broker_links(host: &Link) -> std::io::Result<(Link, super::broker::Links)> {
-    let ((to_host, for_host), (to_broker, to_launcher)) = (Link::pair()?, Link::pair()?);
-    host.send(&Report::Broker, &[for_host.as_fd()])?;
-    Ok((to_broker, super::broker::Links { host: to_host, launcher: to_launcher }))
+fn broker_links(for_host: &mut Vec<(Report, OwnedFd)>) -> std::io::Result<(Link, super::broker::Links)> {
+    let ((to_host, from_broker), (to_broker, to_launcher)) = (UnixStream::pair()?, Link::pair()?);
+    for_host.push((Report::Broker, from_broker.into()));
+    Ok((to_broker, super::broker::Links { host: Link::new(to_host), launcher: to_launcher }))
 }

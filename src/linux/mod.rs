@@ -28,7 +28,7 @@ use std::io;
 use std::path::PathBuf;
 
 pub use self::cures::cures;
-pub use self::features::{Features, probe};
+pub use self::features::{Features, is_sure_to_work, probe};
 pub use self::launch::run;
 pub use self::network::{SharedNetwork, run_helper};
 pub use self::placeholders::Placeholder;

@@ -275,8 +275,14 @@ pub fn try_each_kind() -> Result<()> {
     mount().step("mount in a new namespace")
 }
 
+/// For the probe's init. Attached, it goes with the namespace, and nobody waits for that.
+pub fn try_fresh_proc() -> Result<()> {
+    let fresh = fresh_proc()?;
+    locate(CWD, "/").and_then(|root| attach(&fresh, &root)).step("attach a fresh /proc")
+}
+
 /// Read-only for root, who could otherwise change the kernel's settings with no capability at all.
-pub fn fresh_proc() -> Result<OwnedFd> {
+fn fresh_proc() -> Result<OwnedFd> {
     let attributes = if rustix::process::geteuid().is_root() { READ_ONLY } else { INERT };
     new_file_system("proc", &[], attributes | MountAttrFlags::MOUNT_ATTR_NOEXEC).step("mount a fresh /proc")
 }

@@ -14,6 +14,7 @@ use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
 use super::namespaces;
+use super::processes::read_small;
 use crate::error::Step;
 use crate::plan::Network;
 use crate::plan::environment::ProxyAddress;
@@ -33,25 +34,37 @@ pub fn bring_up() -> Result<()> {
     sys::configure_loopback(socket.as_fd(), NAME_SERVER, STAND_IN_MASK).step("bring up loopback")
 }
 
+/// Whether an earlier command has left nothing in this namespace: no socket that it passed out, and no port in use.
+pub fn is_vacant() -> bool {
+    // One of our own, so that a system that counts nothing does not pass.
+    let own = socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None);
+    read_small("/proc/self/net/sockstat")
+        .is_ok_and(|counts| own.is_ok() && counts.starts_with("sockets: used 1\n") && counts.contains(" tw 0 "))
+}
+
 /// On every address, since a C library that finds no `resolv.conf` asks loopback.
 fn name_server() -> io::Result<UdpSocket> {
     UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 53))
 }
 
-/// Binds the command's proxy ports and hands the listeners to the host, which then accepts with no relay between.
+/// Binds the command's proxy ports. The host gets the listeners, and accepts with no relay between.
 pub fn open_doors(
-    host: &Link,
+    for_host: &mut Vec<(Report, OwnedFd)>,
     network: &Network,
     is_shared: bool,
     has_broker: bool,
     password: Option<String>,
 ) -> Result<ProxyAddress> {
     let Network::Gated { host_ports, named_ports } = network else { return Ok(ProxyAddress::default()) };
-    let open = |address: Ipv4Addr, port: u16, door: Door| {
+    if !is_shared {
+        for_host.push((Report::Listener(Door::Dns), name_server().step("open the name server")?.into()));
+    }
+    let mut open = |address: Ipv4Addr, port: u16, door: Door| {
         let listener = TcpListener::bind((address, port))?;
         rustix::net::listen(&listener, libc::SOMAXCONN)?;
-        host.send(&Report::Listener(door), &[listener.as_fd()])?;
-        listener.local_addr().map(|address| address.port())
+        let port = listener.local_addr()?.port();
+        for_host.push((Report::Listener(door), listener.into()));
+        io::Result::Ok(port)
     };
     let unless_taken = |port: u16| if is_shared || host_ports.contains(&port) { 0 } else { port };
     let door = |open| if password.is_some() { Door::Guarded } else { open };
@@ -59,12 +72,6 @@ pub fn open_doors(
         open(Ipv4Addr::LOCALHOST, unless_taken(HTTP_PORT), door(Door::Http)).step("open the HTTP proxy port")?;
     let socks_port =
         open(Ipv4Addr::LOCALHOST, unless_taken(SOCKS_PORT), door(Door::Socks)).step("open the SOCKS proxy port")?;
-    if !is_shared {
-        let names = name_server();
-        names
-            .and_then(|socket| host.send(&Report::Listener(Door::Dns), &[socket.as_fd()]))
-            .step("open the name server")?;
-    }
     if !is_shared && !has_broker {
         let mut ports = named_ports.clone();
         ports.extend(COMMON_PORTS);

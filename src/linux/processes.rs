@@ -22,7 +22,6 @@ pub struct Stat {
     pub pid: u32,
     pub parent: u32,
     pub group: u32,
-    pub session: u32,
     pub terminal: u32,
     /// The group that has its terminal.
     pub foreground: u32,
@@ -57,7 +56,6 @@ impl Stat {
             pid,
             parent: field(4)? as u32,
             group: field(5)? as u32,
-            session: field(6)? as u32,
             terminal: field(7)? as u32,
             foreground: field(8)? as u32,
             own_cpu_ms: milliseconds(field(14)? + field(15)?),

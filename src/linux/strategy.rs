@@ -8,7 +8,7 @@ use crate::policy::config::{AbsentNames, Guarantee};
 use crate::{Error, Result};
 
 /// Landlock's first version that lets a file move between folders.
-const LANDLOCK_FILES: u32 = 2;
+pub const LANDLOCK_FILES: u32 = 2;
 const LANDLOCK_SCOPES: u32 = 6;
 const LANDLOCK_UNIX_SOCKETS: u32 = 9;
 

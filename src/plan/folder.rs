@@ -22,10 +22,15 @@ pub fn for_each_entry(folder: &OwnedFd, mut visit: impl FnMut(&OsStr, FileType))
 /// With no allocation, since a launch may read thousands of folders.
 #[cfg(target_os = "linux")]
 fn read(folder: &OwnedFd, mut visit: impl FnMut(&CStr, FileType)) -> io::Result<()> {
+    /// Where ext4 says that the entry after its last one is. To ask for it would be one call in four.
+    const END: u64 = i64::MAX.unsigned_abs();
     let mut buffer = [std::mem::MaybeUninit::uninit(); 16 << 10];
     let mut entries = fs::RawDir::new(folder, &mut buffer);
     while let Some(entry) = entries.next().transpose()? {
         visit(entry.file_name(), entry.file_type());
+        if entry.next_entry_cookie() == END && entries.is_buffer_empty() {
+            break;
+        }
     }
     Ok(())
 }

@@ -32,6 +32,8 @@ pub fn resolve_from(start: &Path, path: &Path) -> Resolved {
     while let Some(name) = pending.pop() {
         if name == ".." {
             resolved.real.pop();
+        } else if name == "/" {
+            resolved.real = name.into();
         } else if name != "." {
             resolved.real.push(name);
             match fs::read_link(&resolved.real) {

@@ -20,7 +20,7 @@ use crate::policy::glob::{Glob, Progress};
 const MAX_REMEMBERED_FOLDERS: usize = 200_000;
 /// A deeper folder counts as one that cannot be listed, since its children may be too long to name.
 const MAX_FOLDER_PATH: usize = 3500;
-const FOLDERS_FOR_A_THREAD: usize = 80;
+const FOLDERS_FOR_A_THREAD: usize = 400;
 const MAX_THREADS: usize = 4;
 const KERNEL_FOLDERS: [&str; 3] = ["/proc", "/sys", "/dev"];
 

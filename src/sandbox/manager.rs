@@ -20,7 +20,7 @@ use crate::policy::parse::{self, Checked, Strictness};
 use crate::policy::{Defaults, Entry, Origin, Policy, is_allow_entry, narrow_open_network};
 use crate::proxy::{self, Gate};
 use crate::wire::Door;
-use crate::{Error, Locked, Result, random};
+use crate::{Error, Locked, Result, backend, random};
 
 /// An id is all that ties a list to a command, so it must be too long to guess.
 const MIN_LIST_ID_LENGTH: usize = 22;
@@ -79,8 +79,10 @@ impl Manager {
             return Ok(differs.then(|| warning.to_owned()).into_iter().collect());
         }
         self.open(policy, Options { asks, reports_files: monitors, ..Options::default() })?.look_ahead();
-        // Last, because the probe runs in the background meanwhile.
-        if let Some(reason) = self.check_dependencies().errors.pop() {
+        // The probe runs in the background, and is waited for only where it might find nothing.
+        if !backend::is_sure_to_work()
+            && let Some(reason) = self.check_dependencies().errors.pop()
+        {
             self.sandbox.take().inspect(|sandbox| sandbox.retire());
             return Err(Error::Unsupported(reason));
         }

@@ -87,7 +87,9 @@ pub async fn serve(
     if !leftovers.slow_to_close.is_empty() {
         // The last to let go pays, so that must not be the launcher.
         let _ = timeout(DRAIN_TIMEOUT, link.receive::<Report>()).await;
-        spawn_blocking(move || drop(leftovers.slow_to_close));
+        if !sandbox.options.runs_one_command {
+            spawn_blocking(move || drop(leftovers.slow_to_close));
+        }
     }
     Ok(())
 }
@@ -107,12 +109,11 @@ async fn run(
     let gate = Gate::new(command.clone(), sandbox.hub.proxy.clone(), stand_ins, launch.password.clone());
     let _ = command.gate.set(Arc::downgrade(&gate));
     let can_use_spare = network.is_none() && launch.outline.run_as.is_none();
-    let spare = if can_use_spare { sandbox.hub.take_spare_network() } else { Vec::new() };
+    let mut spare = if can_use_spare { sandbox.hub.take_spare_network() } else { Vec::new() };
     let namespaces = network.as_deref().map_or_else(|| borrowed(&spare), SharedNetwork::namespaces);
     // The launcher makes its namespaces while the workspace is searched. If it has gone, that is heard below.
     let _ = link.send(&Order::Prepare(Box::new(launch.clone())), &namespaces).await;
     drop(namespaces);
-    drop(spare);
 
     let plan = aside(|| plan(command, &policy, launch, launched_in))?;
     #[cfg(target_os = "macos")]
@@ -127,6 +128,7 @@ async fn run(
                 Ok((Report::Ended(reported), _)) => {
                     // The tree is dead, and each report of the broker's was answered before its call returned.
                     (leftovers.tree, leftovers.broker) = (None, None);
+                    sandbox.hub.return_spare_network(std::mem::take(&mut spare));
                     (ending, is_connected) = (reported, false);
                 }
                 Ok((report, mut attached)) => {

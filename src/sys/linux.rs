@@ -20,15 +20,28 @@ const SECCOMP_IOCTL_NOTIF_SET_FLAGS: libc::Ioctl = 0x4008_2104;
 const SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP: u64 = 1;
 const LANDLOCK_CREATE_RULESET_VERSION: u32 = 1;
 
+/// Whether a new process has its own table of descriptors.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Descriptors {
+    Copied,
+    /// What it opens stays open for its parent.
+    Shared,
+}
+
 /// Runs `start` in a new process on this one's memory, as `posix_spawn` does, which spares copying it. Returns once
 /// that process has run a program, or has exited with what `start` returned.
 ///
 /// `arguments` is how many it may pass to a program: the C library copies their list to the stack for a script.
-pub fn spawn_in_place(arguments: usize, mut start: &mut dyn FnMut() -> u8) -> io::Result<Pid> {
+pub fn spawn_in_place(
+    descriptors: Descriptors,
+    arguments: usize,
+    mut start: &mut dyn FnMut() -> u8,
+) -> io::Result<Pid> {
     extern "C" fn enter(start: *mut libc::c_void) -> libc::c_int {
         // SAFETY: this is the pointer given below, whose owner sleeps until this process has left its memory.
         unsafe { (*start.cast::<&mut dyn FnMut() -> u8>())() }.into()
     }
+    let files = if descriptors == Descriptors::Shared { libc::CLONE_FILES } else { 0 };
     let guard = rustix::param::page_size();
     let length = guard + ((128 << 10) + arguments * size_of::<usize>()).next_multiple_of(guard);
     // SAFETY: the mapping is new, and is the new process's stack alone until `clone` returns. It has room for all that
@@ -36,7 +49,7 @@ pub fn spawn_in_place(arguments: usize, mut start: &mut dyn FnMut() -> u8) -> io
     // thread-local values and all.
     let pid = unsafe {
         let stack = mmap_anonymous(null_mut(), length, ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE)?;
-        let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+        let flags = libc::CLONE_VM | libc::CLONE_VFORK | files | libc::SIGCHLD;
         let guarded = mprotect(stack, guard, MprotectFlags::empty()).map_err(io::Error::from);
         let pid =
             guarded.and_then(|()| checked(libc::clone(enter, stack.byte_add(length), flags, (&raw mut start).cast())));

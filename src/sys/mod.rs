@@ -22,6 +22,12 @@ pub use self::macos::*;
 /// The part of Rust's start-up that Cordon needs: a closed pipe is an error, not a signal, and nothing that is opened
 /// later can be taken for a standard stream.
 pub fn start_up() {
+    // A heap for each thread is slow to map, and these threads seldom allocate at once.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: the call takes two integers, and no other thread exists yet.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1)
+    };
     // SAFETY: ignoring a signal runs none of this program's code, and the path is a C string. What is opened on a
     // standard stream's number is left to be that stream.
     unsafe {

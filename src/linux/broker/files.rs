@@ -40,6 +40,7 @@ pub struct Files {
     pub devices: Vec<String>,
     move_lock: Option<Rc<File>>,
     umasks: Umasks,
+    own_umask: Option<Mode>,
     last_folder: RefCell<(PathBuf, bool)>,
 }
 
@@ -71,6 +72,7 @@ impl Files {
             devices: plan.devices,
             move_lock: move_lock.map(Rc::new),
             umasks: Umasks::default(),
+            own_umask: None,
             last_folder: RefCell::default(),
         })
     }
@@ -154,7 +156,10 @@ impl Files {
 
     /// Makes the broker's umask the caller's.
     pub fn adopt_umask(&mut self, caller: &Caller) -> Outcome<()> {
-        rustix::process::umask(self.umasks.of(caller)?);
+        let umask = self.umasks.of(caller)?;
+        if self.own_umask.replace(umask) != Some(umask) {
+            rustix::process::umask(umask);
+        }
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
+use nix::unistd::{Pid, getsid};
 use rustix::fs::{self, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
@@ -203,10 +204,11 @@ impl Files {
 
     /// `/dev/tty` means the opener's terminal, and the caller may have moved to one of its own.
     fn open_terminal(&self, caller: &Caller, tty: &Object, flags: OFlags) -> Outcome<OwnedFd> {
-        let (theirs, ours) = (Stat::of(caller.thread).map_err(errno)?, Stat::of(std::process::id()).map_err(errno)?);
-        let device = u64::from(theirs.terminal);
+        if getsid(Some(Pid::from_raw(caller.thread as i32))).is_ok_and(|theirs| getsid(None) == Ok(theirs)) {
+            return self.resolver.reopen(tty.handle.as_fd(), flags, Mode::empty());
+        }
+        let device = u64::from(Stat::of(caller.thread).map_err(errno)?.terminal);
         match fs::major(device) {
-            _ if theirs.session == ours.session => self.resolver.reopen(tty.handle.as_fd(), flags, Mode::empty()),
             PSEUDO_TERMINAL_MAJOR => fs::open(
                 format!("/dev/pts/{}", fs::minor(device)),
                 flags | OFlags::CLOEXEC | OFlags::NOCTTY,

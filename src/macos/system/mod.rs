@@ -18,7 +18,7 @@ pub use self::absent::{Placeholder, SharedNetwork, as_user, run_helper};
 pub use self::inside::become_command;
 pub use self::launch::run;
 pub use self::monitor::{Listener, Monitor, relay_log};
-pub use self::probe::probe;
+pub use self::probe::{is_sure_to_work, probe};
 pub use self::spelling::true_spelling;
 pub use self::tree::usage_beneath;
 

@@ -31,6 +31,11 @@ pub fn probe() -> Result<(Features, Vec<OwnedFd>)> {
     Ok((Features { finds_marks: tried == Ok(true), seatbelt: tried.map(drop), user: own_user() }, Vec::new()))
 }
 
+/// Only the trial shows whether Seatbelt works.
+pub fn is_sure_to_work() -> bool {
+    false
+}
+
 pub fn own_user() -> (u32, u32) {
     (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw())
 }

@@ -5,7 +5,7 @@ import { spawn } from 'node:child_process'
 import { once } from 'node:events'
 import { before, test } from 'node:test'
 import cordon from '../index.js'
-import { follow, quote, run, succeeds, until } from './support/index.mjs'
+import { follow, packageRoot, quote, run, succeeds, until } from './support/index.mjs'
 
 const { SandboxManager: manager } = cordon
 const NAMESPACE = 'readlink /proc/self/ns/net'
@@ -45,7 +45,7 @@ test('nor used while a socket that a command passed out is open', async () => {
   await (await startInSpare('true')).exited
 })
 
-// Last, since the kernel keeps a closed connection for a minute.
+// The kernel keeps a closed connection for a minute, so no later test can start in it.
 test('a later command has its gate there, and no port that it used holds up the next', async () => {
   const hangUp = `const server = net.createServer((it) => it.end()).listen(8124, () =>
     net.connect(8124).resume().on('close', () => server.close()))`
@@ -55,4 +55,19 @@ test('a later command has its gate there, and no port that it used holds up the 
   await Promise.all([heard(/done/), exited])
   assert.notEqual(await inside(NAMESPACE), spare)
   await inside('curl -fsS http://allowed.test/')
+})
+
+test("its counters reach the sandbox's later commands, and none after a reset", async () => {
+  const host = `
+    const { SandboxManager: manager } = require(${JSON.stringify(packageRoot)})
+    const say = async (command) => String(child_process.execSync(await manager.wrapWithSandbox(command)))
+    const hasCounted = async () => !/lo: +0 /.test(await say('grep lo: /proc/net/dev'))
+    const open = () => manager.initialize({ network: { allowedDomains: [] } })
+    open().then(async () => {
+      await say('echo > /dev/udp/127.0.0.1/9')
+      while (!(await hasCounted()));
+      await manager.reset().then(open)
+      for (let turn = 0; turn < 3; turn++) console.log(await hasCounted())
+    })`
+  assert.equal(await succeeds(run([process.execPath, '-e', host], { timeout: 60_000 })), 'false\nfalse\nfalse')
 })

@@ -27,10 +27,10 @@ pub fn run(options: &Options, learns: bool) -> Result<Status> {
     let to_host = Link::new(to_host);
 
     // The host reads the settings meanwhile.
-    let mut inherited = sys::take_inherited_descriptors().step("list the inherited descriptors")?;
     let (features, namespaces) = backend::probe()?;
     let _ = to_host.send(&(VERSION, &features), &borrowed(&namespaces));
     drop(namespaces);
+    let mut inherited = sys::take_inherited_descriptors().step("list the inherited descriptors")?;
     let Ok((argv, _)) = to_host.receive() else {
         // It has said why.
         return match launcher::reap(host) {

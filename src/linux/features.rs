@@ -2,6 +2,7 @@
 
 use std::os::fd::{AsRawFd, OwnedFd};
 
+use rustix::process::{DumpableBehavior, dumpable_behavior};
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, WaitOptions, getpid, pidfd_getfd, pidfd_open, waitpid};
 use rustix::thread::{sched_getaffinity, sched_setaffinity};
 use serde::{Deserialize, Serialize};
@@ -43,10 +44,13 @@ pub fn probe() -> Result<(Features, Vec<OwnedFd>)> {
         is_root: rustix::process::geteuid().is_root(),
     };
     let mut made = Vec::new();
+    let was_private = dumpable_behavior() != Ok(DumpableBehavior::Dumpable);
     let child = sys::spawn_in_place(Descriptors::Shared, 0, &mut || {
         try_everything(&mut found, &mut made);
         0
     });
+    // That goes with the memory, which the probe had too.
+    namespaces::set_private(was_private)?;
     // If it is still taking its namespaces down, it is reaped when this process ends.
     let patience = if found.namespaces.is_ok() { WaitOptions::NOHANG } else { WaitOptions::empty() };
     let _ = waitpid(Some(child.step("start the probe")?), patience);
@@ -80,7 +84,9 @@ fn try_everything(found: &mut Features, made: &mut Vec<OwnedFd>) {
             found.fresh_proc = Err(error.to_string());
         }
     }
-    // Last, so that a filter that kills for it does not cost the host its namespaces.
+    // Last, so that a filter that kills for it does not cost the host its namespaces. Before Linux 5.16 a core dump
+    // would end the parent too.
+    let _ = namespaces::set_private(true);
     found.sets_affinity = sched_getaffinity(None).and_then(|allowed| sched_setaffinity(None, &allowed)).is_ok();
 }
 

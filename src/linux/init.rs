@@ -29,7 +29,7 @@ use crate::plan::Plan;
 use crate::plan::environment::Variables;
 use crate::streams::wait_for;
 use crate::wire::{Link, Report};
-use crate::{Result, sys};
+use crate::{Error, Result, sys};
 
 pub struct Setup {
     pub plan: Plan,
@@ -46,6 +46,8 @@ pub struct Setup {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToInit {
+    /// The first message, once the host has all that it needs to follow the command.
+    Start,
     Signal(i32, Reach),
     Kill,
 }
@@ -81,7 +83,7 @@ struct Running {
 
 pub fn run(setup: Setup, root: Option<Root>, streams: Streams, launcher: Link, broker: Option<Links>) -> ! {
     let mut tree = Tree::beneath_init(setup.strategy.has_own_pids);
-    let last_word = match start(setup, root, streams, broker).and_then(|running| running.follow(&launcher)) {
+    let last_word = match start(setup, root, streams, &launcher, broker).and_then(|running| running.follow(&launcher)) {
         Ok((ending, failure)) => FromInit::Ended(ending, failure),
         Err(error) => FromInit::Broke(error.to_string()),
     };
@@ -90,7 +92,13 @@ pub fn run(setup: Setup, root: Option<Root>, streams: Streams, launcher: Link, b
     sys::exit_now(0)
 }
 
-fn start(setup: Setup, root: Option<Root>, mut streams: Streams, broker: Option<Links>) -> Result<Running> {
+fn start(
+    setup: Setup,
+    root: Option<Root>,
+    mut streams: Streams,
+    launcher: &Link,
+    broker: Option<Links>,
+) -> Result<Running> {
     let Setup { plan, strategy, .. } = &setup;
     // Init has to keep its watch whatever is typed at the terminal.
     SigSet::all().thread_block().step("block signals")?;
@@ -127,6 +135,9 @@ fn start(setup: Setup, root: Option<Root>, mut streams: Streams, broker: Option<
     // `RLIMIT_NPROC` does not bind root.
     let schedule = Schedule::new(plan.limits, !strategy.counts_forks && process::geteuid().is_root());
     let broker = broker.map(|broker| broker.spawn(plan)).transpose().step("start the broker")?;
+    if !matches!(launcher.receive(), Ok((ToInit::Start, _))) {
+        return Err(Error::Closed);
+    }
     // With no mounts the broker judges the program, which takes the /proc entry of a process on init's memory. For
     // that moment Landlock alone keeps commands out of init.
     namespaces::set_private(strategy.has_namespaces)?;

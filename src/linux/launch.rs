@@ -85,9 +85,7 @@ pub fn run(host: &Link, job: Job) -> Result<Finished> {
         for_host.push((Report::Tree, tree));
         host.hand_over(for_host).step("hand the command's sockets to the host")
     });
-    if handed.is_err() {
-        let _ = to_init.send(&ToInit::Kill, &[]);
-    }
+    let _ = to_init.send(if handed.is_ok() { &ToInit::Start } else { &ToInit::Kill }, &[]);
     let ended = Supervisor {
         host,
         init,

@@ -38,8 +38,9 @@ pub fn bring_up() -> Result<()> {
 pub fn is_vacant() -> bool {
     // One of our own, so that a system that counts nothing does not pass.
     let own = socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None);
-    read_small("/proc/self/net/sockstat")
-        .is_ok_and(|counts| own.is_ok() && counts.starts_with("sockets: used 1\n") && counts.contains(" tw 0 "))
+    let is_empty = |counts: String| counts.starts_with("sockets: used 1\nTCP: inuse 0 ") && counts.contains(" tw 0 ");
+    // Twice, since the kernel adds its count up processor by processor while others may change it.
+    own.is_ok() && (0..2).all(|_| read_small("/proc/self/net/sockstat").is_ok_and(is_empty))
 }
 
 /// On every address, since a C library that finds no `resolv.conf` asks loopback.

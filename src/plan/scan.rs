@@ -6,7 +6,8 @@ use std::hash::{BuildHasher, Hash, RandomState};
 use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::Builder;
 use std::time::{Duration, SystemTime};
 
@@ -20,7 +21,8 @@ use crate::policy::glob::{Glob, Progress};
 const MAX_REMEMBERED_FOLDERS: usize = 200_000;
 /// A deeper folder counts as one that cannot be listed, since its children may be too long to name.
 const MAX_FOLDER_PATH: usize = 3500;
-const FOLDERS_FOR_A_THREAD: usize = 400;
+const NEW_FOLDERS_FOR_A_THREAD: usize = 80;
+const KNOWN_FOLDERS_FOR_A_THREAD: usize = 400;
 const MAX_THREADS: usize = 4;
 const KERNEL_FOLDERS: [&str; 3] = ["/proc", "/sys", "/dev"];
 
@@ -100,18 +102,24 @@ impl Scanner {
         query: &str,
         is_sought: impl Fn(&OsStr) -> bool + Sync,
     ) -> Vec<io::Result<Arc<Listing>>> {
-        let list = |share: &[PathBuf]| share.iter().map(|it| self.list(it, query, &is_sought)).collect::<Vec<_>>();
-        let threads = (folders.len() / FOLDERS_FOR_A_THREAD).clamp(1, MAX_THREADS);
-        let mut shares = folders.chunks(folders.len().div_ceil(threads).max(1));
-        let own = shares.next().unwrap_or_default();
-        std::thread::scope(|scope| {
-            let helpers: Vec<_> = shares.map(|it| (it, Builder::new().spawn_scoped(scope, || list(it)))).collect();
-            let mut listings = list(own);
-            for (share, helper) in helpers {
-                listings.extend(helper.ok().and_then(|helper| helper.join().ok()).unwrap_or_else(|| list(share)));
+        let are_known = self.remembered.locked().len() >= folders.len();
+        let for_a_thread = if are_known { KNOWN_FOLDERS_FOR_A_THREAD } else { NEW_FOLDERS_FOR_A_THREAD };
+        // Each takes the next folder, since a thread may be slow to get a processor.
+        let (next, listings) = (AtomicUsize::new(0), Vec::from_iter(folders.iter().map(|_| OnceLock::new())));
+        let work = || {
+            let turns = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+            for turn in turns.take_while(|turn| *turn < folders.len()) {
+                listings[turn].get_or_init(|| self.list(&folders[turn], query, &is_sought));
             }
-            listings
-        })
+        };
+        std::thread::scope(|scope| {
+            for _ in 1..(folders.len() / for_a_thread).min(MAX_THREADS) {
+                // Without it, the others do more.
+                let _ = Builder::new().spawn_scoped(scope, work);
+            }
+            work();
+        });
+        listings.into_iter().map(|listing| listing.into_inner().unwrap_or(Err(ErrorKind::Other.into()))).collect()
     }
 
     /// What `globs` match beneath `base` just now.

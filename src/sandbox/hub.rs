@@ -37,7 +37,7 @@ pub struct Hub {
     key: TicketKey,
     address: Mutex<Option<String>>,
     features: Mutex<Option<Features>>,
-    /// The user and network namespaces that the probe made. They are slow to make, so commands take turns in them.
+    /// The user and network namespaces that the probe made. They are slow to make, so a sandbox gets them.
     spare_network: Mutex<Vec<OwnedFd>>,
     sandboxes: Mutex<HashMap<u64, Weak<Sandbox>>>,
     /// The policies that `SandboxManager` has wrapped under. Its strings keep their file rules for the host's life.
@@ -90,11 +90,6 @@ impl Hub {
 
     pub(super) fn take_spare_network(&self) -> Vec<OwnedFd> {
         std::mem::take(&mut self.spare_network.locked())
-    }
-
-    /// Only once the command that took them has no process left.
-    pub(super) fn return_spare_network(&self, namespaces: Vec<OwnedFd>) {
-        self.spare_network.locked().extend(namespaces);
     }
 
     fn read_probe(&self, ((version, features), namespaces): ProbeAnswer) -> Result<Features> {

@@ -18,6 +18,7 @@ pub mod ticket;
 mod trust_files;
 
 use std::collections::{BTreeMap, HashMap};
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
@@ -80,6 +81,8 @@ pub struct Sandbox {
     worktree: Option<Worktree>,
     audit: Option<AuditLog>,
     network: Mutex<Option<Arc<SharedNetwork>>>,
+    /// Namespaces that its commands take turns in. They keep traces of their use, so they go to no other sandbox.
+    spare_network: Mutex<Vec<OwnedFd>>,
     exposed: Mutex<HashMap<u16, tokio::task::JoinHandle<()>>>,
     stand_ins: Arc<StandIns>,
     questions: Mutex<HashMap<Destination, Weak<Call>>>,
@@ -137,6 +140,7 @@ impl Sandbox {
             worktree: config.git.worktree.then(|| Worktree::find(&policy.cwd)).flatten(),
             audit: config.audit_log.as_deref().map(|path| AuditLog::open(policy.anchor(path))).transpose()?,
             network: Mutex::default(),
+            spare_network: Mutex::default(),
             exposed: Mutex::default(),
             stand_ins: Arc::default(),
             questions: Mutex::default(),
@@ -290,6 +294,13 @@ impl Sandbox {
             *network = Some(Arc::new(SharedNetwork::create(&self.hub.executable, &self.stand_ins, &self.hub.runtime)?));
         }
         Ok(network.clone())
+    }
+
+    /// Empty while another command has them.
+    fn take_spare_network(&self) -> Vec<OwnedFd> {
+        let mut spare = self.hub.take_spare_network();
+        spare.append(&mut self.spare_network.locked());
+        spare
     }
 
     fn checked_layer(&self, layer: Value) -> Result<Value> {

@@ -26,7 +26,7 @@ use crate::plan::{Network, Outline, Plan};
 use crate::policy::Policy;
 use crate::proxy::{self, Gate, Overseer, dns};
 use crate::wire::{AsyncLink, Door, Hello, Launch, Order, Report, borrowed};
-use crate::{Error, Result, control, random};
+use crate::{Error, Locked, Result, control, random};
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long what a command sent just before its end may take to be delivered.
@@ -109,7 +109,7 @@ async fn run(
     let gate = Gate::new(command.clone(), sandbox.hub.proxy.clone(), stand_ins, launch.password.clone());
     let _ = command.gate.set(Arc::downgrade(&gate));
     let can_use_spare = network.is_none() && launch.outline.run_as.is_none();
-    let mut spare = if can_use_spare { sandbox.hub.take_spare_network() } else { Vec::new() };
+    let mut spare = if can_use_spare { sandbox.take_spare_network() } else { Vec::new() };
     let namespaces = network.as_deref().map_or_else(|| borrowed(&spare), SharedNetwork::namespaces);
     // The launcher makes its namespaces while the workspace is searched. If it has gone, that is heard below.
     let _ = link.send(&Order::Prepare(Box::new(launch.clone())), &namespaces).await;
@@ -128,7 +128,7 @@ async fn run(
                 Ok((Report::Ended(reported), _)) => {
                     // The tree is dead, and each report of the broker's was answered before its call returned.
                     (leftovers.tree, leftovers.broker) = (None, None);
-                    sandbox.hub.return_spare_network(std::mem::take(&mut spare));
+                    sandbox.spare_network.locked().append(&mut spare);
                     (ending, is_connected) = (reported, false);
                 }
                 Ok((report, mut attached)) => {
@@ -137,10 +137,12 @@ async fn run(
                         command.order(Order::Kill);
                     }
                 }
-                Err(error) => {
-                    if error.raw_os_error() == Some(libc::EMFILE) {
-                        leftovers.failure = Some(format!("the host cannot serve the command: {error}"));
-                    }
+                // What was lost may be the means to wait for the tree, so the launcher is heard to its end.
+                Err(error) if error.raw_os_error() == Some(libc::EMFILE) => {
+                    leftovers.failure = Some(format!("the host cannot serve the command: {error}"));
+                    command.order(Order::Kill);
+                }
+                Err(_) => {
                     let _ = link.send(&Order::Kill, &[]).await;
                     is_connected = false;
                 }

@@ -53,7 +53,7 @@ test('a later command has its gate there, and no port that it used holds up the 
     `curl -fsS http://allowed.test/ && node -e ${quote(hangUp)} && echo done`,
   )
   await Promise.all([heard(/done/), exited])
-  assert.notEqual(await inside(NAMESPACE), spare)
+  for (let turn = 0; turn < 3; turn++) assert.notEqual(await inside(NAMESPACE), spare)
   await inside('curl -fsS http://allowed.test/')
 })
 

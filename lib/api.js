@@ -8,8 +8,7 @@ const {
   unsupported,
 } = require('./errors.js')
 
-const WINDOWS_FUNCTIONS =
-  `
+const WINDOWS_FUNCTIONS = `
   buildGitConfigEnv checkWindowsDependenciesAsync checkWindowsSandboxStatus checkWindowsSandboxStatusAsync
   ensurePersistentWindowsCa expandWindowsFsPaths forgetWindowsProfileRead forgetWindowsProfileReadAsync getSrtWinPath
   getWindowsProfileReadStatus getWindowsProfileReadStatusAsync getWindowsSandboxCaCert getWindowsSandboxUserStatus
@@ -18,7 +17,9 @@ const WINDOWS_FUNCTIONS =
   parseWindowsSandboxError resolveSrtWin restoreWindowsAcl revokeWindowsAcl revokeWindowsAclChecked stampWindowsAcl
   uninstallWindowsSandbox verifyWindowsWfpEgress windowsInstallInstructions windowsProfileExclusionConflicts
   windowsProfileGrantNotice windowsProfileGrantSkipReason windowsProfileReadEnv windowsStateDir windowsTrustCa
-  windowsTrustCaAsync`.match(/\w+/g) ?? []
+  windowsTrustCaAsync`
+  .trim()
+  .split(/\s+/)
 
 /**
  * @param {() => any} load

@@ -49,7 +49,7 @@ pub fn probe() -> Result<(Features, Vec<OwnedFd>)> {
         try_everything(&mut found, &mut made);
         0
     });
-    // That goes with the memory, which the probe had too.
+    // The probe made itself private, and that setting belongs to the memory that it shared.
     namespaces::set_private(was_private)?;
     // If it is still taking its namespaces down, it is reaped when this process ends.
     let patience = if found.namespaces.is_ok() { WaitOptions::NOHANG } else { WaitOptions::empty() };

@@ -6,8 +6,7 @@ use std::hash::{BuildHasher, Hash, RandomState};
 use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::thread::Builder;
 use std::time::{Duration, SystemTime};
 
@@ -102,24 +101,20 @@ impl Scanner {
         query: &str,
         is_sought: impl Fn(&OsStr) -> bool + Sync,
     ) -> Vec<io::Result<Arc<Listing>>> {
+        let list = |share: &[PathBuf]| share.iter().map(|it| self.list(it, query, &is_sought)).collect::<Vec<_>>();
         let are_known = self.remembered.locked().len() >= folders.len();
         let for_a_thread = if are_known { KNOWN_FOLDERS_FOR_A_THREAD } else { NEW_FOLDERS_FOR_A_THREAD };
-        // Each takes the next folder, since a thread may be slow to get a processor.
-        let (next, listings) = (AtomicUsize::new(0), Vec::from_iter(folders.iter().map(|_| OnceLock::new())));
-        let work = || {
-            let turns = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-            for turn in turns.take_while(|turn| *turn < folders.len()) {
-                listings[turn].get_or_init(|| self.list(&folders[turn], query, &is_sought));
-            }
-        };
+        let threads = (folders.len() / for_a_thread).clamp(1, MAX_THREADS);
+        let mut shares = folders.chunks(folders.len().div_ceil(threads).max(1));
+        let own = shares.next().unwrap_or_default();
         std::thread::scope(|scope| {
-            for _ in 1..(folders.len() / for_a_thread).min(MAX_THREADS) {
-                // Without it, the others do more.
-                let _ = Builder::new().spawn_scoped(scope, work);
+            let helpers: Vec<_> = shares.map(|it| (it, Builder::new().spawn_scoped(scope, || list(it)))).collect();
+            let mut listings = list(own);
+            for (share, helper) in helpers {
+                listings.extend(helper.ok().and_then(|helper| helper.join().ok()).unwrap_or_else(|| list(share)));
             }
-            work();
-        });
-        listings.into_iter().map(|listing| listing.into_inner().unwrap_or(Err(ErrorKind::Other.into()))).collect()
+            listings
+        })
     }
 
     /// What `globs` match beneath `base` just now.

@@ -13,7 +13,7 @@ use tokio::net::unix::pipe::Receiver;
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::mpsc;
-use tokio::task::{JoinHandle, block_in_place, spawn_blocking};
+use tokio::task::{JoinHandle, block_in_place};
 use tokio::time::timeout;
 
 use super::command::Command;
@@ -87,9 +87,10 @@ pub async fn serve(
     if !leftovers.slow_to_close.is_empty() {
         // The last to let go pays, so that must not be the launcher.
         let _ = timeout(DRAIN_TIMEOUT, link.receive::<Report>()).await;
-        if !sandbox.options.runs_one_command {
-            spawn_blocking(move || drop(leftovers.slow_to_close));
-        }
+        let _ = aside(|| {
+            drop(leftovers.slow_to_close);
+            Ok(())
+        });
     }
     Ok(())
 }
@@ -133,15 +134,11 @@ async fn run(
                 }
                 Ok((report, mut attached)) => {
                     if let Err(error) = leftovers.take(command, &gate, report, attached.pop()) {
-                        leftovers.failure = Some(format!("the host cannot serve the command: {error}"));
-                        command.order(Order::Kill);
+                        leftovers.give_up(command, &error);
                     }
                 }
                 // What was lost may be the means to wait for the tree, so the launcher is heard to its end.
-                Err(error) if error.raw_os_error() == Some(libc::EMFILE) => {
-                    leftovers.failure = Some(format!("the host cannot serve the command: {error}"));
-                    command.order(Order::Kill);
-                }
+                Err(error) if error.raw_os_error() == Some(libc::EMFILE) => leftovers.give_up(command, &error),
                 Err(_) => {
                     let _ = link.send(&Order::Kill, &[]).await;
                     is_connected = false;
@@ -236,6 +233,11 @@ impl Leftovers {
             (report, _) => note(command, report),
         }
         Ok(())
+    }
+
+    fn give_up(&mut self, command: &Command, error: &io::Error) {
+        self.failure = Some(format!("the host cannot serve the command: {error}"));
+        command.order(Order::Kill);
     }
 
     /// Waits until the tree is dead and all that it was refused has been heard.

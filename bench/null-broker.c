@@ -1,5 +1,5 @@
 // `null-broker PROGRAM…` makes a program's calls that create or remove a name for it, and checks nothing.
-// It confines nothing either. It shows what any broker costs on this machine before it has judged a path.
+// It confines nothing either. It shows roughly what a broker costs on this machine before it has judged a path.
 #define _GNU_SOURCE
 #include <err.h>
 #include <errno.h>

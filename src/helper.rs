@@ -26,8 +26,7 @@ pub fn ask<T: DeserializeOwned>(executable: &Path, flag: &str) -> Result<(T, Vec
         .spawn();
     let mut child = started.step(&step)?;
     let answer = Link::new(ours).receive::<Result<T, String>>();
-    // The helper's namespaces may take a while to come down, and nobody needs to wait for that.
-    let _ = std::thread::Builder::new().spawn(move || child.wait());
+    let _ = child.wait();
     let (answer, descriptors) = answer.step(&step)?;
     Ok((answer.map_err(Error::Unsupported)?, descriptors))
 }

@@ -7,6 +7,8 @@ pub mod links;
 mod protected;
 mod readable;
 mod scan;
+mod stamp;
+mod survey;
 pub mod worktree;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -2,15 +2,15 @@
 //! not, and below those where they exist.
 
 use std::collections::HashSet;
-use std::ffi::OsStr;
+use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use super::files::{FilePlan, Placeholder};
-use super::scan::{Listing, Scanner};
+use super::scan::Scanner;
+use super::survey::Finding;
 use super::{links, worktree};
 use crate::policy::Policy;
-
 use crate::policy::paths::PathRule;
 use crate::policy::protected::{FILES, FOLDERS, GIT_COMMONDIR, GIT_CONFIG, GIT_FILE, GIT_HOOKS, is_opened_by};
 
@@ -54,36 +54,24 @@ fn names() -> impl Iterator<Item = (&'static str, Placeholder)> {
     files.chain(FOLDERS.into_iter().map(|name| (name, Placeholder::Folder)))
 }
 
-fn is_sought(entry: &OsStr) -> bool {
-    let first_names = names().filter_map(|(name, _)| name.split('/').next());
-    entry.as_encoded_bytes().starts_with(b".")
-        && first_names.chain([GIT_FILE]).any(|name| entry.eq_ignore_ascii_case(name))
-}
-
 impl Guard<'_> {
-    /// A level at a time, so that a wide one can be listed on several threads.
     fn search(&mut self, root: &Path, depth: u8) {
-        let mut level = vec![root.to_owned()];
-        for below in (0..depth).rev() {
-            let listings = self.scanner.list_all(&level, "protected names", is_sought);
-            for (folder, listing) in std::mem::take(&mut level).into_iter().zip(listings) {
-                let Ok(listing) = listing else {
-                    // Its owner could open it again, and it may hold anything.
+        for Finding { folder, found } in self.scanner.survey(root, depth) {
+            match found {
+                Some(found) => self.protect_names(&folder, &found, folder == root),
+                // Its owner could open it again, and it may hold anything.
+                None => {
                     let source = "the protection of a folder that could not be searched for protected names";
                     self.plan.rules.protected.insert(PathRule::literal(folder, source));
-                    continue;
-                };
-                self.protect_names(&folder, &listing, below + 1 == depth);
-                let inner = listing.folders.iter().filter(|name| below > 0 && *name != "node_modules");
-                level.extend(inner.map(|name| folder.join(name)));
+                }
             }
         }
     }
 
-    fn protect_names(&mut self, folder: &Path, listing: &Listing, is_root: bool) {
-        let git = listing.found.iter().find(|name| name.eq_ignore_ascii_case(GIT_FILE));
+    fn protect_names(&mut self, folder: &Path, found: &[OsString], is_root: bool) {
+        let git = found.iter().find(|name| name.eq_ignore_ascii_case(GIT_FILE));
         let absent_too = is_root || git.is_some();
-        for (name, placeholder) in names().filter(|_| absent_too || !listing.found.is_empty()) {
+        for (name, placeholder) in names() {
             let is_absent =
                 || folder.join(name).symlink_metadata().is_err_and(|error| error.kind() != ErrorKind::PermissionDenied);
             if absent_too || !is_absent() {

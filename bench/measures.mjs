@@ -116,7 +116,7 @@ export const MEASURES = {
   first: {
     title: 'Import, initialize and the first command',
     unit: 'ms',
-    take: (bench) => hosts(bench, 21, { job: 'first' }, { ...BOTH, bubblewrap: {} }),
+    take: (bench) => hosts(bench, 41, { job: 'first' }, { ...BOTH, bubblewrap: {} }),
   },
   wrap: {
     title: 'Wrap and run `true`',

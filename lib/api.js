@@ -1,12 +1,7 @@
 'use strict'
 // All that the package exports. Each file adds to every host's start, so what few use is loaded when first called.
 
-const {
-  LinuxSandboxProfileError,
-  SandboxInitializeConflictError,
-  WindowsSandboxError,
-  unsupported,
-} = require('./errors.js')
+const { SandboxManager, SandboxViolationStore, unsupported } = require('./manager.js')
 
 const WINDOWS_FUNCTIONS = `
   buildGitConfigEnv checkWindowsDependenciesAsync checkWindowsSandboxStatus checkWindowsSandboxStatusAsync
@@ -20,6 +15,47 @@ const WINDOWS_FUNCTIONS = `
   windowsTrustCaAsync`
   .trim()
   .split(/\s+/)
+
+// Programs import srt's errors for `instanceof`. Cordon throws none of them.
+
+class SandboxInitializeConflictError extends Error {
+  name = 'SandboxInitializeConflictError'
+  /** @type {'initialize_conflict'} */
+  code = 'initialize_conflict'
+
+  constructor() {
+    super('another call of initialize is under way, with a different configuration')
+  }
+}
+
+class LinuxSandboxProfileError extends Error {
+  name = 'LinuxSandboxProfileError'
+
+  /**
+   * @param {import('../index.js').LinuxSandboxProfileErrorCode} code
+   * @param {string} message
+   * @param {unknown} [cause]
+   */
+  constructor(code, message, cause) {
+    super(message, cause === undefined ? undefined : { cause })
+    this.code = code
+  }
+}
+
+class WindowsSandboxError extends Error {
+  name = 'WindowsSandboxError'
+
+  /**
+   * @param {string} code
+   * @param {string} message
+   * @param {string} [subcommand]
+   */
+  constructor(code, message, subcommand) {
+    super(message)
+    this.code = code
+    this.subcommand = subcommand
+  }
+}
 
 /**
  * @param {() => any} load
@@ -45,13 +81,21 @@ function schemaFor(section) {
 }
 
 module.exports = {
-  SandboxManager: require('./manager.js').SandboxManager,
-  SandboxViolationStore: require('./violation-store.js').SandboxViolationStore,
+  SandboxManager,
+  SandboxViolationStore,
   getWslVersion: require('./native.js').getWslVersion,
   LinuxSandboxProfileError,
   SandboxInitializeConflictError,
   WindowsSandboxError,
-  ...require('./create.js'),
+  presets: Object.freeze({
+    get default() {
+      return require('./create.js').presets.default
+    },
+    get strict() {
+      return require('./create.js').presets.strict
+    },
+  }),
+  ...lazily(() => require('./create.js'), ['createSandbox', 'probe']),
   SandboxRuntimeConfigSchema: schemaFor(''),
   NetworkConfigSchema: schemaFor('network'),
   FilesystemConfigSchema: schemaFor('filesystem'),

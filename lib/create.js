@@ -1,5 +1,5 @@
 'use strict'
-// Cordon's own entry points. What they need is loaded when they are called.
+// Cordon's own entry points.
 
 const { getHost } = require('./host.js')
 

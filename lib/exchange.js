@@ -1,8 +1,7 @@
 'use strict'
 // Runs `filterRequest` and `ruleCallbacks` for the proxy. An exchange is all that is asked about one request.
 
-const { marked } = require('./callbacks.js')
-const { shield, warn } = require('./host.js')
+const { marked, shield, warn } = require('./host.js')
 const { answerRule } = require('./rules.js')
 
 /** `Request` takes no body with the first two, and srt shows none with the third. */

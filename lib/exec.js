@@ -2,8 +2,7 @@
 // Runs a command to its end and gathers its output.
 
 const { StringDecoder } = require('node:string_decoder')
-const { failure } = require('./errors.js')
-const { shield } = require('./host.js')
+const { failure, shield } = require('./host.js')
 const { Kept } = require('./kept.js')
 
 /** What a shell's exit statuses mean when the program itself could not be run. */

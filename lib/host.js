@@ -1,7 +1,6 @@
 'use strict'
-// This thread's one native host, and the delivery of what it posts.
+// This thread's one native host, and what crosses to and from it.
 
-const { failure } = require('./errors.js')
 const { loadNative } = require('./native.js')
 
 /**
@@ -16,6 +15,9 @@ const receivers = new Map()
 const openCalls = new Map()
 /** @type {Set<string>} */
 const warned = new Set()
+/** @type {Map<string, any>} */
+const byMarker = new Map()
+let markerCount = 0
 /** @type {any[]} */
 let undelivered = []
 /** @type {import('./addon').Host | undefined} */
@@ -74,7 +76,7 @@ async function answer(call, receiver, question) {
  * @returns {boolean | string}
  */
 function toAnswer(given) {
-  return given === true || (given?.allow === false && typeof given.reason === 'string' && wellFormed(given.reason))
+  return given === true || (given?.allow === false && typeof given.reason === 'string' && given.reason.toWellFormed())
 }
 
 /**
@@ -93,6 +95,13 @@ function shield(listener) {
   }
 }
 
+/**
+ * Cordon's errors are plain ones with a `code`, from here as from the addon.
+ * @param {string} code
+ * @param {string} message
+ */
+const failure = (code, message) => Object.assign(new Error(message), { code })
+
 /** @param {string} message */
 function warn(message) {
   if (warned.has(message) || warned.size >= MAX_REMEMBERED_WARNINGS) return
@@ -100,13 +109,35 @@ function warn(message) {
   process.emitWarning(message, 'CordonWarning')
 }
 
-/** @param {string} text */
-const wellFormed = (text) => Buffer.from(text).toString()
+/** One owner's functions and `when` values, which cannot cross to the addon. It gets markers, and asks by them. */
+class Callbacks {
+  /** @type {Map<unknown, string>} */
+  #markers = new Map()
+
+  /** @param {unknown} value */
+  mark(value) {
+    let marker = this.#markers.get(value)
+    if (marker === undefined) {
+      marker = `[callback ${++markerCount}]`
+      this.#markers.set(value, marker)
+      byMarker.set(marker, value)
+    }
+    return marker
+  }
+
+  release() {
+    for (const marker of this.#markers.values()) byMarker.delete(marker)
+    this.#markers.clear()
+  }
+}
+
+/** @param {string} marker */
+const marked = (marker) => byMarker.get(marker)
 
 /**
  * JSON for the addon. A function or a `when` becomes a marker, by which `callbacks` finds it again.
  * @param {unknown} value
- * @param {InstanceType<typeof import('./callbacks.js').Callbacks>} [callbacks]
+ * @param {Callbacks} [callbacks]
  */
 function encode(value, callbacks) {
   /** @type {(key: string, item: unknown) => unknown} */
@@ -117,7 +148,7 @@ function encode(value, callbacks) {
     // JSON would turn these into a null or an empty object, and a limit or a list would be lost.
     if ((typeof item === 'number' && !Number.isFinite(item)) || item instanceof Set || item instanceof Map)
       return [[String(item)]]
-    return typeof item === 'string' ? wellFormed(item) : item
+    return typeof item === 'string' ? item.toWellFormed() : item
   }
   try {
     return JSON.stringify(value, replacer) ?? 'null'
@@ -139,4 +170,17 @@ function homeFolder() {
   }
 }
 
-module.exports = { deliver, encode, getHost, homeFolder, origin, receivers, shield, toAnswer, warn }
+module.exports = {
+  Callbacks,
+  deliver,
+  encode,
+  failure,
+  getHost,
+  homeFolder,
+  marked,
+  origin,
+  receivers,
+  shield,
+  toAnswer,
+  warn,
+}

@@ -1,6 +1,6 @@
 'use strict'
 
-const { failure } = require('./errors.js')
+const { failure } = require('./host.js')
 
 const DEFAULT_BYTES = 16 << 20
 /** Near the longest string that V8 makes. */

@@ -1,14 +1,84 @@
 'use strict'
-// srt's SandboxManager. It is a plain object, since programs patch it in their tests.
+// srt's SandboxManager, with its store of recent violations.
 
-const { Callbacks } = require('./callbacks.js')
-const { failure, unsupported } = require('./errors.js')
-const { deliver, encode, getHost, origin, receivers, toAnswer, warn } = require('./host.js')
+const { Callbacks, deliver, encode, failure, getHost, origin, receivers, shield, toAnswer, warn } = require('./host.js')
 const { loadNative } = require('./native.js')
-const { SandboxViolationStore, keyOf } = require('./violation-store.js')
 
 /** @typedef {import('../index.js').ISandboxManager} Manager */
 /** @typedef {import('../index.js').SandboxRuntimeConfig} Config */
+/** @typedef {import('../index.js').SandboxViolationEvent} Stored */
+
+const STORE_CAPACITY = 100
+const KEY_LENGTH = 100
+// biome-ignore lint/suspicious/noControlCharactersInRegex: these are what it removes
+const INVISIBLE = /[\x00-\x1f\x7f-\x9f\xad\u061c\u200b-\u200f\u2028-\u202e\u2060-\u2069\ufeff\u{e0000}-\u{e007f}]+/gu
+
+/**
+ * What a command's id, or its text, is filed under.
+ * @param {string} command
+ */
+const keyOf = (command) => Buffer.from(command.slice(0, KEY_LENGTH)).toString('base64')
+
+class SandboxViolationStore {
+  /** @type {Stored[]} */
+  #recent = []
+  #total = 0
+  /** @type {Set<(violations: Stored[]) => void>} */
+  #listeners = new Set()
+  #catchUp
+
+  /** @param {() => void} [catchUp] brings in what has been reported and not yet delivered */
+  constructor(catchUp = () => {}) {
+    this.#catchUp = catchUp
+  }
+
+  /** @param {Stored} violation */
+  addViolation(violation) {
+    const line = violation.line.replace(INVISIBLE, ' ').replace(/[<>]/g, '').trim()
+    this.#recent = [...this.#recent.slice(1 - STORE_CAPACITY), { ...violation, line }]
+    this.#total++
+    this.#announce()
+  }
+
+  /** @param {number} [limit] */
+  getViolations(limit) {
+    this.#catchUp()
+    return this.#recent.slice(limit === undefined ? 0 : -limit)
+  }
+
+  getCount() {
+    return this.getViolations().length
+  }
+
+  getTotalCount() {
+    this.#catchUp()
+    return this.#total
+  }
+
+  /** @param {string} command */
+  getViolationsForCommand(command) {
+    const key = keyOf(command)
+    return this.getViolations().filter((violation) => violation.encodedCommand === key)
+  }
+
+  clear() {
+    this.#catchUp()
+    this.#recent = []
+    this.#announce()
+  }
+
+  /** @param {(violations: Stored[]) => void} listener */
+  subscribe(listener) {
+    const present = this.getViolations()
+    this.#listeners.add(listener)
+    listener(present)
+    return () => void this.#listeners.delete(listener)
+  }
+
+  #announce() {
+    for (const listener of this.#listeners) shield(() => listener([...this.#recent]))
+  }
+}
 
 const callbacks = new Callbacks()
 const store = new SandboxViolationStore(deliver)
@@ -80,10 +150,24 @@ function maskedNow(credentials) {
   return Object.fromEntries(listed.filter((it) => it?.mode === 'mask').map(({ name }) => [name, process.env[name]]))
 }
 
+/**
+ * A function that exists so that importing it works, and says why it does nothing more.
+ * @param {string} name
+ * @returns {(...given: unknown[]) => never}
+ */
+function unsupported(name, why = 'Cordon does not run on Windows') {
+  return () => {
+    throw failure('ERR_UNSUPPORTED', `${name} is unsupported: ${why}`)
+  }
+}
+
 /** @returns {[port: number, password: string] | null} */
 const hostProxy = () => (native ? JSON.parse(native.hostProxy()) : null)
 
-/** @type {Manager} */
+/**
+ * A plain object, since programs patch it in their tests.
+ * @type {Manager}
+ */
 const SandboxManager = {
   async initialize(runtimeConfig, sandboxAskCallback, enableLogMonitor) {
     const isFirst = !getNative().isInitialized()
@@ -182,4 +266,4 @@ const SandboxManager = {
   getWindowsProfileReadRefresh: () => undefined,
 }
 
-module.exports = { SandboxManager }
+module.exports = { SandboxManager, SandboxViolationStore, unsupported }

@@ -1,9 +1,8 @@
 'use strict'
-// Finds and loads the addon, on first use. Every host starts through here, so it asks the system for little.
+// Finds, checks and loads the addon, on first use. Every host starts through here, so it asks the system for little.
 
 const fs = require('node:fs')
 const { basename, dirname, join } = require('node:path')
-const { faultOf } = require('./binary.js')
 
 /**
  * @typedef {object} Native
@@ -12,11 +11,20 @@ const { faultOf } = require('./binary.js')
  * @property {string[]} ownFiles what the next launch would load, and so no command may change
  */
 
+/** As in package.json and Cargo.toml. No build loads while they differ. */
+const VERSION = '0.1.0'
 const PLATFORM = `${process.platform}-${process.arch}${process.platform === 'linux' ? '-gnu' : ''}`
 const PLATFORMS = ['darwin-arm64', 'darwin-x64', 'linux-arm64-gnu', 'linux-x64-gnu']
 const PACKAGE = `cordon-sandbox-${PLATFORM}`
 const CHECKOUT_FILES = ['native', 'lib', 'bin', 'dist', 'index.js', 'package.json']
 const REINSTALL = 'Remove node_modules and install again'
+
+const HEADER_BYTES = 8192
+const ELF = 0x464c457f
+const MACH_O = 0xfeedfacf
+const MACH_O_SEGMENT = 0x19
+/** @type {Record<number, string>} */
+const MACHINES = { 62: 'x64', 183: 'arm64', 16777223: 'x64', 16777228: 'arm64' }
 
 /** @type {Native | undefined} */
 let loaded
@@ -152,6 +160,41 @@ function loadFrom(folder, ownFiles, cure) {
 }
 
 /**
+ * What is wrong with a binary, if anything. Loading one that was cut short would kill the host with SIGBUS.
+ * @param {string} file
+ * @param {string} os
+ * @param {string} cpu
+ */
+function faultOf(file, os, cpu) {
+  const header = new DataView(new ArrayBuffer(HEADER_BYTES))
+  const descriptor = fs.openSync(file, 'r')
+  try {
+    fs.readSync(descriptor, header, 0, HEADER_BYTES, 0)
+    const found = describeBinary(header)
+    if (!found) return 'is damaged'
+    if (found.os !== os || found.cpu !== cpu) return `is for ${found.os} on ${found.cpu ?? 'another processor'}`
+    return fs.fstatSync(descriptor).size < found.size ? 'is cut short' : undefined
+  } finally {
+    fs.closeSync(descriptor)
+  }
+}
+
+/** @param {DataView} header */
+function describeBinary(header) {
+  const u16 = (/** @type {number} */ at) => header.getUint16(at, true)
+  const u32 = (/** @type {number} */ at) => header.getUint32(at, true)
+  // The table of sections comes last: its offset, the size of an entry and their number.
+  if (u32(0) === ELF) return { os: 'linux', cpu: MACHINES[u16(18)], size: u32(40) + u16(58) * u16(60) }
+  if (u32(0) !== MACH_O) return undefined
+  let size = 0
+  // Each load command starts with its kind and its length. A segment's has its offset and size in the file.
+  for (let left = u32(16), at = 32; left > 0 && at + 56 <= HEADER_BYTES; left--, at += Math.max(u32(at + 4), 8)) {
+    if (u32(at) === MACH_O_SEGMENT) size = Math.max(size, u32(at + 40) + u32(at + 48))
+  }
+  return { os: 'darwin', cpu: MACHINES[u32(4)], size }
+}
+
+/**
  * Some packers and archives drop the run bit.
  * @param {string} executable
  */
@@ -170,8 +213,7 @@ function ensureRunnable(executable) {
  * @param {string} cure
  */
 function checkVersion(what, found, cure) {
-  const { version } = require('../package.json')
-  if (found !== version) throw unsupported(`${what} is version ${found}, but cordon-sandbox is ${version}`, cure)
+  if (found !== VERSION) throw unsupported(`${what} is version ${found}, but cordon-sandbox is ${VERSION}`, cure)
 }
 
 /** @param {unknown} error */
@@ -185,4 +227,4 @@ function unsupported(reason, cure) {
   return Object.assign(new Error(`${reason}. ${cure}`), { code: 'ERR_UNSUPPORTED', reason, cure })
 }
 
-module.exports = { getWslVersion, loadNative }
+module.exports = { faultOf, getWslVersion, loadNative }

@@ -1,8 +1,7 @@
 'use strict'
 // srt's functions for request rules. The addon does the judging, with the code that the proxy uses.
 
-const { Callbacks, marked } = require('./callbacks.js')
-const { encode } = require('./host.js')
+const { Callbacks, encode, marked } = require('./host.js')
 const { loadNative } = require('./native.js')
 
 /** @typedef {typeof import('../index.js')} Api */

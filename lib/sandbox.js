@@ -5,10 +5,8 @@ const { spawn } = require('node:child_process')
 const { randomUUID } = require('node:crypto')
 const { EventEmitter } = require('node:events')
 const { fileURLToPath } = require('node:url')
-const { Callbacks } = require('./callbacks.js')
 const { collect } = require('./exec.js')
-const { failure } = require('./errors.js')
-const { deliver, encode, getHost, origin, receivers, shield, toAnswer } = require('./host.js')
+const { Callbacks, deliver, encode, failure, getHost, origin, receivers, shield, toAnswer } = require('./host.js')
 const { loadNative } = require('./native.js')
 
 /** @typedef {import('../index.js').Sandbox} Api */

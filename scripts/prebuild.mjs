@@ -4,7 +4,7 @@ import { execFileSync } from 'node:child_process'
 import { readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { parseArgs } from 'node:util'
-import { faultOf } from '../lib/binary.js'
+import { faultOf } from '../lib/native.js'
 import { collectBinaries, PLATFORMS, root } from './platforms.mjs'
 import { crossCargo, crossFolder } from './toolchain.mjs'
 

@@ -25,6 +25,10 @@ impl Reader {
         Self((!is_forgetful).then(Stamper::default))
     }
 
+    pub fn is_forgetful(&self) -> bool {
+        self.0.is_none()
+    }
+
     /// A missing folder is empty. What `visit` was shown holds for as long as the stamp fits.
     pub fn read(&self, folder: &Path, visit: impl FnMut(&OsStr, FileType)) -> io::Result<Option<Stamp>> {
         if folder.as_os_str().len() > MAX_FOLDER_PATH {

@@ -14,8 +14,9 @@ use super::stamp::Stamp;
 use crate::Locked;
 use crate::policy::protected::{FILES, FOLDERS, GIT_FILE};
 
-const NEW_FOLDERS_FOR_A_THREAD: usize = 80;
-const KNOWN_FOLDERS_FOR_A_THREAD: usize = 400;
+const FOLDERS_FOR_A_THREAD: usize = 400;
+/// A host that plans once has every folder to read, and nothing else to do meanwhile.
+const FOLDERS_FOR_A_THREAD_ONCE: usize = 80;
 const MAX_THREADS: usize = 4;
 const FOLDERS_AT_A_TIME: usize = 16;
 
@@ -50,13 +51,13 @@ impl Surveys {
     pub fn take(&self, reader: &Reader, root: &Path, depth: u8) -> Vec<Finding> {
         let new_tree = || Arc::new(Mutex::new(Folder::at(root.to_owned())));
         let tree = self.0.locked().by_root_and_depth.entry((root.to_owned(), depth)).or_insert_with(new_tree).clone();
+        let for_a_thread = if reader.is_forgetful() { FOLDERS_FOR_A_THREAD_ONCE } else { FOLDERS_FOR_A_THREAD };
         let mut top = tree.locked();
         let (mut level, mut findings, mut new) = (vec![&mut *top], Vec::new(), 0);
         for below in (0..depth).rev() {
-            let unknown = level.iter().filter(|folder| folder.stamp.is_none()).count();
-            let threads = unknown / NEW_FOLDERS_FOR_A_THREAD + level.len() / KNOWN_FOLDERS_FOR_A_THREAD;
-            share_out(&mut level, threads.min(MAX_THREADS), |folder| folder.refresh(reader, below > 0));
-            new += unknown;
+            new += level.iter().filter(|folder| folder.stamp.is_none()).count();
+            let threads = (level.len() / for_a_thread).min(MAX_THREADS);
+            share_out(&mut level, threads, |folder| folder.refresh(reader, below > 0));
             let notable = level.iter().filter(|it| below + 1 == depth || !it.found.as_ref().is_some_and(Vec::is_empty));
             findings.extend(notable.map(|it| Finding { folder: it.path.clone(), found: it.found.clone() }));
             level = level.into_iter().flat_map(|folder| &mut folder.inner).collect();
@@ -156,7 +157,7 @@ mod tests {
     #[test]
     fn a_level_that_threads_share_is_searched_whole() {
         let (root, surveys) = (tempfile::tempdir().unwrap(), Surveys::default());
-        let count = 2 * KNOWN_FOLDERS_FOR_A_THREAD + 1;
+        let count = 2 * FOLDERS_FOR_A_THREAD + 1;
         let each =
             |name: &str| (0..count).try_for_each(|n| fs::create_dir_all(root.path().join(format!("{n}/{name}"))));
         each("").unwrap();

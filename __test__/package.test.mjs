@@ -5,7 +5,7 @@ import fs from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { after, before, describe, test } from 'node:test'
-import { buildSync } from 'esbuild'
+import { build } from 'esbuild'
 import { packageRoot, run, succeeds, writeTree } from './support/index.mjs'
 
 const { version } = JSON.parse(fs.readFileSync(join(packageRoot, 'package.json'), 'utf8'))
@@ -122,16 +122,30 @@ describe('the packages', () => {
     assert.equal(await succeeds(run(['node_modules/.bin/srt', '-c', 'echo ran'], { cwd: project, env })), 'ran')
   })
 
-  for (const format of ['cjs', 'esm']) {
-    test(`an esbuild bundle in ${format} runs alone, and commands cannot change what it runs`, async () => {
+  /** Gives each file's `module` the fields that ncc and webpack do. */
+  const likeNcc = {
+    name: 'ncc',
+    setup: (bundler) =>
+      bundler.onLoad({ filter: /\.js$/ }, ({ path }) => ({
+        contents: `module.paths = []; module.children = [];${fs.readFileSync(path, 'utf8')}`,
+      })),
+  }
+
+  for (const [kind, format, plugins] of [
+    ['a CommonJS', 'cjs', []],
+    ['an ES module', 'esm', []],
+    ['an ncc-like', 'cjs', [likeNcc]],
+  ]) {
+    test(`${kind} bundle runs alone, and commands cannot change what it runs`, async () => {
       const away = fs.mkdtempSync(join(folder, 'bundle-'))
       const bundle = `app/main.${format === 'esm' ? 'mjs' : 'cjs'}`
       const banner = "import { createRequire } from 'node:module'; const require = createRequire(import.meta.url);"
-      buildSync({
+      await build({
         stdin: { contents: job('cordon-sandbox'), resolveDir: project },
         bundle: true,
         platform: 'node',
         format,
+        plugins,
         banner: format === 'esm' ? { js: banner } : {},
         outfile: join(away, bundle),
       })

@@ -36,9 +36,10 @@ let loaded
 function loadNative() {
   if (loaded) return loaded
   checkPlatform()
-  // A bundle's neighbours are not Cordon's files, and a command may have put them there.
+  // A bundle's neighbours are not Cordon's files, and a command may have put them there. Bundlers fake `__filename`
+  // and `module.paths`, but leave this unset, or naming the bundle.
   // @ts-expect-error: the checker knows `module` only for its exports
-  const isBundled = !Array.isArray(module.paths)
+  const isBundled = !module.filename?.endsWith('/lib/native.js')
   loaded = isBundled ? loadEmbedded(bundleFiles()) : loadInstalled(dirname(__dirname))
   return loaded
 }

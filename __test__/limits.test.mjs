@@ -1,7 +1,8 @@
 // Every hog here stops by itself, well past its limit, so that a broken limit fails a test and not the machine.
 // Passes: namespaces, landlock, root, landlock-root
 import assert from 'node:assert/strict'
-import { spawnSync } from 'node:child_process'
+import { spawn, spawnSync } from 'node:child_process'
+import { once } from 'node:events'
 import fs from 'node:fs'
 import { test } from 'node:test'
 import cordon from '../index.js'
@@ -47,6 +48,28 @@ for (const [hog, limit, max, command] of HOGS) {
     assert.deepEqual([modest.stdout, modest.limit], ['fine\n', null])
   })
 }
+
+test('timeoutMs stops a command whose program never loads', async (t) => {
+  workspace(t, { program: '#!/bin/sh\necho ran' })
+  fs.chmodSync('program', 0o755)
+  const box = await sandbox(t, { limits: { timeoutMs: 300 } })
+  // Whoever opens a leased file waits for its holder, as on a file system that has stalled.
+  const lease = `import fcntl, os, signal
+signal.signal(signal.SIGIO, signal.SIG_IGN)
+fcntl.fcntl(os.open('program', os.O_RDONLY), fcntl.F_SETLEASE, fcntl.F_WRLCK)
+print('leased', flush=True)
+input()`
+  const holder = spawn('python3', ['-c', lease])
+  t.after(() => holder.kill())
+  await follow(holder.stdout)(/leased/)
+  const { limit, signal, stdout } = await box.exec(['./program'])
+  assert.deepEqual([limit, signal, stdout], ['timeoutMs', 'SIGKILL', ''])
+  const open = () => fs.openSync('program', fs.constants.O_NONBLOCK)
+  assert.throws(open, { code: 'EAGAIN' }, 'the command lasted until the kernel broke the lease')
+  holder.stdin.end('\n')
+  await once(holder, 'exit')
+  assert.equal(await succeeds(box.exec(['./program'], { limits: { timeoutMs: null } })), 'ran')
+})
 
 test('maxProcesses stops a fork bomb, and a neighbour goes on', async (t) => {
   workspace(t)

@@ -16,6 +16,7 @@ use super::supervise::{Confinement, Supervisor};
 use super::{layout, namespaces, network};
 use crate::error::Step;
 use crate::launcher::{Finished, Job, Signals, receive_plan};
+use crate::limits::Schedule;
 use crate::plan::environment::ProxyAddress;
 use crate::plan::{Network, links};
 use crate::wire::{Launch, Link, Report};
@@ -96,7 +97,8 @@ pub fn run(host: &Link, job: Job) -> Result<Finished> {
         confinement,
         shares_group: terminal.is_some(),
         may_leave_orphans: !strategy.has_own_pids,
-        patience_ends: None,
+        schedule: Schedule::new(plan.limits, false),
+        told_to_kill: None,
     }
     .run();
     terminal.inspect(Terminal::reclaim);

@@ -14,7 +14,8 @@ use super::processes::Tree;
 use super::watch::Watch;
 use crate::error::Step;
 use crate::launcher::{Finished, Signals, reap};
-use crate::outcome::{Ending, Status};
+use crate::limits::Schedule;
+use crate::outcome::{Ending, Limit, Status};
 use crate::streams::wait_for;
 use crate::wire::{Link, Order, Report};
 use crate::{Error, Result, sys};
@@ -45,8 +46,10 @@ pub struct Supervisor<'a> {
     pub shares_group: bool,
     /// With no process namespace, the tree outlives an init that is killed.
     pub may_leave_orphans: bool,
-    /// When init is killed, unless it has ended the tree by then.
-    pub patience_ends: Option<Instant>,
+    /// Init holds the limits. This is for an init that has not kept the time.
+    pub schedule: Schedule,
+    /// When init was first told to end the tree.
+    pub told_to_kill: Option<Instant>,
 }
 
 impl Confinement {
@@ -96,11 +99,10 @@ impl Supervisor<'_> {
         if let Some(1..) = init_status {
             return Err(Error::Unsupported("the sandbox's broker failed, so the command was ended".into()));
         }
-        Ok(heard?.unwrap_or(Finished {
-            ending: Ending::of(Status::Signalled(libc::SIGKILL)),
-            failure: None,
-            exiting: None,
-        }))
+        let mut ending = Ending::of(Status::Signalled(libc::SIGKILL));
+        ending.limit = self.schedule.deadline().filter(|it| *it <= Instant::now()).map(|_| Limit::Time);
+        ending.usage.wall_ms = self.schedule.elapsed_ms();
+        Ok(heard?.unwrap_or(Finished { ending, failure: None, exiting: None }))
     }
 
     /// `None` if init went without a word.
@@ -109,6 +111,8 @@ impl Supervisor<'_> {
             .step("receive signals")?;
         let mut next_check = self.confinement.root.is_some().then(|| Instant::now() + WATCH_AFTER);
         loop {
+            let due_to_end = self.told_to_kill.into_iter().chain(self.schedule.deadline()).min();
+            let patience_ends = due_to_end.and_then(|it| it.checked_add(KILL_UNHEARD_AFTER));
             let sources = [
                 Some(self.to_init.as_fd()),
                 (!*host_is_gone).then(|| self.host.as_fd()),
@@ -118,8 +122,7 @@ impl Supervisor<'_> {
                 self.confinement.watch.as_ref().map(|watch| watch.events.as_fd()),
             ];
             let [init, host, signal, parent, broker, files] =
-                wait_for(sources, next_check.into_iter().chain(self.patience_ends).min())
-                    .step("wait for the command")?;
+                wait_for(sources, next_check.into_iter().chain(patience_ends).min()).step("wait for the command")?;
             match init.then(|| self.to_init.receive()) {
                 Some(Ok((FromInit::Ended(ending, failure), _))) => {
                     return Ok(Some(Finished { ending, failure, exiting: Some(self.init) }));
@@ -129,8 +132,10 @@ impl Supervisor<'_> {
                 Some(Err(_)) => return Ok(None),
                 None => {}
             }
-            if self.patience_ends.take_if(|end| *end <= Instant::now()).is_some() {
+            if patience_ends.is_some_and(|end| end <= Instant::now()) {
                 let _ = sys::kill(self.init.as_raw_pid(), libc::SIGKILL);
+                // Its link will not close while the stalled process has a copy.
+                return Ok(None);
             }
             if host {
                 *host_is_gone = !self.hear_host();
@@ -189,7 +194,7 @@ impl Supervisor<'_> {
 
     fn tell(&mut self, message: &ToInit) {
         if matches!(message, ToInit::Kill) {
-            self.patience_ends.get_or_insert(Instant::now() + KILL_UNHEARD_AFTER);
+            self.told_to_kill.get_or_insert_with(Instant::now);
             // It may have been stopped from outside.
             let _ = sys::kill(self.init.as_raw_pid(), libc::SIGCONT);
         }

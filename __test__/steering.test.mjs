@@ -41,6 +41,51 @@ test('a repository that is a writable root stays one without its HEAD', async (t
   await fails(box.exec('echo x > store/hooks/post-update'))
 })
 
+test('a root that is made to look like a repository is still searched', async (t) => {
+  workspace(t, { 'site.git/main/app/.bashrc': '' })
+  const box = await sandbox(t, { filesystem: { allowWrite: ['site.git/main'] } })
+  await succeeds(box.exec('mkdir site.git/main/commondir'))
+  await succeeds(box.exec('echo x > site.git/main/app/file'))
+  await fails(box.exec('echo x > site.git/main/app/.bashrc'))
+})
+
+test('a repository with no hooks folder stays one without its HEAD', async (t) => {
+  workspace(t)
+  execSync('git init -q --bare --template= store')
+  const box = await sandbox(t, { filesystem: { allowWrite: ['store'] } })
+  await succeeds(box.exec('mv store/HEAD store/H'))
+  await fails(box.exec('echo x >> store/config'))
+})
+
+test('a repository under .claude is found', async (t) => {
+  workspace(t)
+  execSync('git init -q .claude/clone')
+  const box = await sandbox(t, writable())
+  await succeeds(box.exec('echo x > .claude/clone/file'))
+  await fails(box.exec('echo x >> .claude/clone/.git/config'))
+})
+
+test("the way from a .git file to its repository's config cannot be changed", async (t) => {
+  const { read } = workspace(t, { link: { link: 'a/b/c/d' }, '.git': 'gitdir: link/store/worktrees/one\n' })
+  execSync('git init -q --bare a/b/c/d/store')
+  writeTree('a/b/c/d/store/worktrees/one', { commondir: '../..\n' })
+  const box = await sandbox(t, writable())
+  await succeeds(box.exec('echo x > link/store/description'))
+  await fails(box.exec('rm link'))
+  await fails(box.exec('echo x > link/store/config'))
+  assert.match(read('link/store/config'), /^\[core\]/)
+})
+
+test('closing a folder does not hide the project in it from the search', async (t) => {
+  const { work, path } = workspace(t, { 'a/b/c/d/project/.bashrc': '' })
+  const box = await sandbox(t, { cwd: 'a/b/c/d/project', filesystem: { allowWrite: [work] } })
+  await succeeds(box.exec(`chmod 0 ${path('a/b/c/d')}`))
+  defer(t, () => fs.chmodSync(path('a/b/c/d'), 0o755))
+  const writing = box.exec('chmod 755 a/b/c/d; echo x > a/b/c/d/project/.bashrc', { cwd: work })
+  if (isRoot) await fails(writing)
+  else await assert.rejects(writing, { code: 'ERR_UNSUPPORTED', message: /c\/d.*chmod/ })
+})
+
 test('no submodule or worktree folder can be prepared, with or without the broker', async (t) => {
   const { exists } = workspace(t)
   execSync('git init -q . && mkdir .git/modules && git init -q --bare .git/modules/libs/known')

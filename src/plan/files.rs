@@ -118,7 +118,7 @@ impl FilePlan {
         })
     }
 
-    fn protect_links(&mut self, rule: &PathRule, resolved: &Resolved) {
+    pub(super) fn protect_links(&mut self, rule: &PathRule, resolved: &Resolved) {
         self.closed.extend(resolved.closed.clone().map(|folder| (folder, rule.source.to_string())));
         let links = resolved.links.iter().map(|link| PathRule::literal(link, rule.source.clone()));
         self.rules.deny_write.extend(links);

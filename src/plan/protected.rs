@@ -31,22 +31,29 @@ pub fn guard(plan: &mut FilePlan, policy: &Policy, roots: &[PathBuf], scanner: &
         .filter(|cwd| roots.iter().any(|root| cwd.starts_with(root) && cwd != root));
     let mut guard = Guard { plan, policy, scanner, seen_repositories: HashSet::new() };
     let depth = policy.config.mandatory_deny_search_depth.unwrap_or(DEFAULT_SEARCH_DEPTH).clamp(1, 10);
-    for root in roots.iter().chain(&project).filter(|root| root.is_dir()) {
-        // A command can move HEAD away for a while, but not the protected files, nor the root itself.
-        let has = |name: &str| root.join(name).symlink_metadata().is_ok();
-        let is_named_as_one = root.as_os_str().as_encoded_bytes().ends_with(b".git");
-        let is_repository = is_named_as_one && !has(".git")
-            || has("commondir")
-            || has("HEAD") && has("objects")
-            || root.join("config").is_file() && root.join("hooks").is_dir();
-        if is_repository {
+    for root in roots.iter().chain(&project) {
+        if !root.is_dir() {
+            // It may only be out of sight, in a folder that a command has closed and could open again.
+            let source = "the protection of the names in a writable folder";
+            guard.plan.protect_links(&PathRule::literal(root, source), &links::resolve(root));
+            continue;
+        }
+        if is_repository(root) {
             guard.repository(root);
         }
-        // A command can make a root look like a repository, but cannot rename it.
-        if !is_repository || !root.iter().any(|name| name.as_encoded_bytes().ends_with(b".git")) {
-            guard.search(root, depth);
-        }
+        // Even then, since a command can make any folder look like one.
+        guard.search(root, depth);
     }
+}
+
+/// A command can move HEAD away for a while, but not the protected files, nor the root itself.
+fn is_repository(root: &Path) -> bool {
+    let has = |name: &str| root.join(name).symlink_metadata().is_ok();
+    root.as_os_str().as_encoded_bytes().ends_with(b".git") && !has(".git")
+        || has("commondir")
+        || has("HEAD") && has("objects")
+        || root.join("config").is_file()
+            && (root.join("hooks").is_dir() || worktree::read_pointer(&root.join("config"), "[core]").is_some())
 }
 
 fn names() -> impl Iterator<Item = (&'static str, Placeholder)> {
@@ -91,8 +98,14 @@ impl Guard<'_> {
             return self.repository(&entry.real);
         }
         self.protect(folder, GIT_FILE, GIT_FILE, Placeholder::File);
-        if let Some(target) = worktree::read_pointer(&entry.real, "gitdir: ") {
-            self.repository(&links::resolve_from(folder, &target).real);
+        self.follow(folder, worktree::read_pointer(&entry.real, "gitdir: "));
+    }
+
+    /// Guards the repository that one of git's files in `folder` points to, and the way there.
+    fn follow(&mut self, folder: &Path, target: Option<PathBuf>) {
+        if let Some(target) = target.map(|target| links::resolve_from(folder, &target)) {
+            self.plan.protect_links(&PathRule::literal(folder, source(GIT_FILE)), &target);
+            self.repository(&target.real);
         }
     }
 
@@ -104,7 +117,7 @@ impl Guard<'_> {
         self.protect(folder, "config.worktree", GIT_CONFIG, Placeholder::File);
         self.protect(folder, "commondir", GIT_COMMONDIR, Placeholder::Dot);
         if folder.parent().is_some_and(|parent| parent.ends_with("worktrees")) && !folder.join("config").exists() {
-            return;
+            return self.follow(folder, worktree::read_pointer(&folder.join("commondir"), ""));
         }
         self.protect(folder, "config", GIT_CONFIG, Placeholder::File);
         self.protect(folder, "hooks", GIT_HOOKS, Placeholder::Folder);

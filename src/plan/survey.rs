@@ -86,7 +86,8 @@ impl Folder {
         let read = reader.read(&self.path, |name, kind| {
             if is_sought(name) {
                 found.push(name.to_owned());
-            } else if goes_deeper && kind == FileType::Directory && name != "node_modules" {
+            }
+            if goes_deeper && kind == FileType::Directory && name != GIT_FILE && name != "node_modules" {
                 let path = self.path.join(name);
                 inner.push(known.remove(&path).unwrap_or_else(|| Self::at(path)));
             }

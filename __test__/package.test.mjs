@@ -51,7 +51,7 @@ async function install(...words) {
 const node = (cwd, ...words) => run([process.execPath, ...words], { cwd, env })
 
 async function assertWorks(project, name) {
-  const own = [`${name}/lib/native.js`, `${name}/native`, `${PLATFORM_PACKAGE}/cordon.node`]
+  const own = [`${name}/lib/native.js`, `${name}/native/cordon`, `${PLATFORM_PACKAGE}/cordon.node`]
   const attempts = tryWriting('open', 'closed/file', ...own.map((path) => `node_modules/${path}`))
   const settings = { filesystem: { allowWrite: ['.'], denyWrite: ['closed'] } }
   writeTree(project, { 'job.js': job(name), 'settings.json': JSON.stringify(settings) })
@@ -95,7 +95,7 @@ describe('the packages', () => {
   test('the main package has its types and schema, and no sources', () => {
     const names = fs.readdirSync(join(project, 'node_modules/cordon-sandbox'))
     for (const name of ['index.d.ts', 'settings.schema.json', 'LICENSE']) assert.ok(names.includes(name), name)
-    for (const name of ['src', 'native', 'Cargo.toml']) assert.ok(!names.includes(name), name)
+    for (const name of ['src', 'Cargo.toml']) assert.ok(!names.includes(name), name)
   })
 
   test('neither has a script, for which pnpm would fail the install', () => {
@@ -109,12 +109,26 @@ describe('the packages', () => {
     const aliased = await install('--ignore-scripts', `${SRT}@file:${BOTH[0]}`, BOTH[1])
     await assertWorks(aliased, SRT)
 
-    // A command may leave a package of the other name, which must not get to run.
+    const planting = 'mkdir node_modules/other && ! mkdir -p node_modules/cordon-sandbox/bin 2>/dev/null'
+    await succeeds(run(['node_modules/.bin/srt', '-s', 'settings.json', '-c', planting], { cwd: aliased, env }))
+
+    // Another program's command may leave a package of the other name, which must not get to run.
     const script = `../../${SRT}/bin/cordon`
     const planted = { 'bin/cordon': { link: script }, 'native/cordon': '#!/bin/sh\necho planted' }
     writeTree(join(aliased, 'node_modules/cordon-sandbox'), planted)
     fs.chmodSync(join(aliased, 'node_modules/cordon-sandbox/native/cordon'), 0o755)
     assert.equal(await succeeds(run(['node_modules/.bin/srt', '--version'], { cwd: aliased, env })), version)
+  })
+
+  test('under any other name, the command line protects its package and runs nothing from PATH', async () => {
+    const aliased = await install('--ignore-scripts', `fence@file:${BOTH[0]}`, BOTH[1])
+    await assertWorks(aliased, 'fence')
+    for (const name of ['readlink', 'dirname', 'uname']) {
+      fs.writeFileSync(join(aliased, 'node_modules/.bin', name), '#!/bin/sh\necho planted >&2', { mode: 0o755 })
+    }
+    const likeNpx = { ...env, PATH: `${aliased}/node_modules/.bin:${env.PATH}` }
+    const { stdout, stderr } = await run(['srt', '--version'], { cwd: aliased, env: likeNpx })
+    assert.deepEqual([stdout.trim(), stderr], [version, ''])
   })
 
   test('a lost run bit is mended', async () => {
@@ -150,10 +164,11 @@ describe('the packages', () => {
         outfile: join(away, bundle),
       })
       // Where an unbundled package would look for its build.
-      writeTree(away, { 'closed/': '', 'native/cordon.node': 'planted' })
+      writeTree(away, { 'native/cordon.node': 'planted', 'native/embedded.json.js': 'process.exit(9)' })
+      writeTree(away, { 'closed/': '', 'start.mjs': `import './${bundle}'` })
       const command = `eval "set -- $WRAPPED"; echo "$1"; chmod 700 "$1" 2>/dev/null && echo changed
         ${tryWriting('open', 'closed/file', bundle, '"$1.new"')}`
-      const [executable, ...written] = (await succeeds(node(away, bundle, command))).split('\n')
+      const [executable, ...written] = (await succeeds(node(away, 'start.mjs', command))).split('\n')
       assert.deepEqual(written, ['open'])
       assert.match(executable, /cordon-unpacked/)
       assert.equal(fs.existsSync(executable), false)

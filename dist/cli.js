@@ -17,8 +17,10 @@ try {
   if (control >= 3 && control < MAX_CONTROL_DESCRIPTOR && wasInherited(control)) {
     stdio.push(...Array(control - 3).fill('ignore'), control)
   }
+  const { executable, ownFiles } = loadNative()
+  const own = [...ownFiles, process.argv[1]].map((file) => `--own-file=${file}`)
   // The tree must not outlive this process, however that ends.
-  const child = spawn(loadNative().executable, ['--ends-with-parent', ...words], { stdio })
+  const child = spawn(executable, ['--ends-with-parent', ...own, ...words], { stdio })
   // A terminal sends its own signals to the child as well.
   const isFromTerminal = (/** @type {string} */ signal) =>
     process.stdin.isTTY && (signal === 'SIGINT' || signal === 'SIGQUIT')

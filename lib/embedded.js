@@ -5,6 +5,7 @@
 const fs = require('node:fs')
 const { tmpdir } = require('node:os')
 const { join, resolve } = require('node:path')
+const { fileURLToPath } = require('node:url')
 
 /**
  * @typedef {object} Embedded
@@ -17,14 +18,34 @@ const { join, resolve } = require('node:path')
 const PREFIX = 'cordon-unpacked'
 const ABANDONED_AFTER_MS = 60 * 60 * 1000
 
+/** The files that may hold the bundle. An ES module has no `__filename`, but the stack knows where it runs. */
+function bundleFiles() {
+  const named = [...callingFiles(), typeof __filename === 'string' ? __filename : '', process.argv[1], process.execPath]
+  const files = named.map((name) => (name?.startsWith('file:') ? fileURLToPath(name) : (name ?? '')))
+  return files.filter((file) => !file.startsWith('/$bunfs/') && fs.existsSync(file) && fs.statSync(file).isFile())
+}
+
+/** Those of the last three calls, which are all Cordon's. */
+function callingFiles() {
+  const { prepareStackTrace, stackTraceLimit } = Error
+  try {
+    Error.prepareStackTrace = (_, calls) => calls.map((call) => call.getFileName()).join('\0')
+    Error.stackTraceLimit = 3
+    return new Error().stack?.split('\0') ?? []
+  } finally {
+    Object.assign(Error, { prepareStackTrace, stackTraceLimit })
+  }
+}
+
 /**
- * A bundler follows only a literal name, and puts up with a missing file only directly inside a `try`.
+ * A bundler follows only a literal name, and puts up with a missing file only directly inside a `try`. It leaves that
+ * to be sought beside the bundle, where a command could put it. So the first, which is always tried, is never missing.
  * @param {string} platform
  * @returns {Embedded | undefined}
  */
 function findEmbedded(platform) {
   try {
-    // @ts-ignore: only a release build has it
+    // @ts-ignore: a release build makes it, and the published package has an empty one
     const local = require('../native/embedded.json')
     if (local.platform === platform) return local
   } catch {}
@@ -99,4 +120,4 @@ function remove(folder) {
   }
 }
 
-module.exports = { findEmbedded, unpack }
+module.exports = { bundleFiles, findEmbedded, unpack }

@@ -16,7 +16,6 @@ const VERSION = '0.1.0'
 const PLATFORM = `${process.platform}-${process.arch}${process.platform === 'linux' ? '-gnu' : ''}`
 const PLATFORMS = ['darwin-arm64', 'darwin-x64', 'linux-arm64-gnu', 'linux-x64-gnu']
 const PACKAGE = `cordon-sandbox-${PLATFORM}`
-const CHECKOUT_FILES = ['native', 'lib', 'bin', 'dist', 'index.js', 'package.json']
 const REINSTALL = 'Remove node_modules and install again'
 
 const HEADER_BYTES = 8192
@@ -40,7 +39,7 @@ function loadNative() {
   // and `module.paths`, but leave this unset, or naming the bundle.
   // @ts-expect-error: the checker knows `module` only for its exports
   const isBundled = !module.filename?.endsWith('/lib/native.js')
-  loaded = isBundled ? loadEmbedded(bundleFiles()) : loadInstalled(dirname(__dirname))
+  loaded = isBundled ? loadEmbedded(require('./embedded.js').bundleFiles()) : loadInstalled(dirname(__dirname))
   return loaded
 }
 
@@ -74,7 +73,7 @@ function runsOnMusl() {
 /** @param {string} root this package's folder */
 function loadInstalled(root) {
   const isCheckout = fs.existsSync(join(root, 'Cargo.toml'))
-  const ownFiles = isCheckout ? CHECKOUT_FILES.map((name) => join(root, name)) : [root]
+  const ownFiles = [root]
   if (fs.existsSync(join(root, 'native', 'cordon.node'))) {
     return loadFrom(join(root, 'native'), ownFiles, isCheckout ? 'Run `npm run build`' : REINSTALL)
   }
@@ -86,7 +85,7 @@ function loadInstalled(root) {
     checkVersion(folder, versionOfPackage(folder), REINSTALL)
     return loadFrom(fs.realpathSync.native(folder), ownFiles, REINSTALL)
   }
-  return loadEmbedded([root])
+  return loadEmbedded(ownFiles)
 }
 
 /**
@@ -108,12 +107,6 @@ function versionOfPackage(folder) {
   } catch (error) {
     throw unsupported(`${folder} is damaged: ${messageOf(error)}`, REINSTALL)
   }
-}
-
-/** The files that may hold the bundle. Bundlers differ in which of them they tell. */
-function bundleFiles() {
-  const files = [typeof __filename === 'string' ? __filename : '', process.argv[1] ?? '', process.execPath]
-  return files.filter((file) => !file.startsWith('/$bunfs/') && fs.existsSync(file) && fs.statSync(file).isFile())
 }
 
 /** @param {string[]} ownFiles */

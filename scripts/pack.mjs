@@ -2,17 +2,7 @@
 //   node scripts/pack.mjs [--all] [--quick] [--out FOLDER]
 // Without --all it packs the build in native/; with it, the four that scripts/prebuild.mjs left in npm/.
 import { execFileSync } from 'node:child_process'
-import {
-  cpSync,
-  existsSync,
-  mkdirSync,
-  mkdtempSync,
-  readdirSync,
-  readFileSync,
-  rmSync,
-  statSync,
-  writeFileSync,
-} from 'node:fs'
+import { cpSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join, resolve } from 'node:path'
 import { parseArgs } from 'node:util'
@@ -65,13 +55,14 @@ function stagePlatform({ name }) {
  */
 function stageMain(platformPackages) {
   const folder = join(stage, 'main')
-  const files = manifest.files.filter((name) => name !== 'native')
-  for (const name of [...files, 'README.md'].filter((name) => existsSync(join(root, name)))) {
+  for (const name of [...manifest.files, 'README.md'].filter((name) => name !== 'native')) {
     cpSync(join(root, name), join(folder, name), { recursive: true })
   }
+  // lib/embedded.js says why.
+  mkdirSync(join(folder, 'native'))
+  writeFileSync(join(folder, 'native', 'embedded.json'), '{}\n')
   writeManifest(folder, {
     ...manifest,
-    files,
     scripts: undefined,
     devDependencies: undefined,
     optionalDependencies: Object.fromEntries(platformPackages.map((name) => [name, manifest.version])),

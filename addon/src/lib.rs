@@ -54,8 +54,8 @@ impl Host {
             .enable_all()
             .build();
         let runtime = runtime.step("start the runtime").map_err(to_js)?;
-        let own_files = own_files.into_iter().map(PathBuf::from).collect();
-        let hub = Hub::new(runtime.handle().clone(), executable.into(), own_files, mailbox).map_err(to_js)?;
+        let own_files: Vec<_> = own_files.into_iter().map(PathBuf::from).collect();
+        let hub = Hub::new(runtime.handle().clone(), executable.into(), &own_files, mailbox).map_err(to_js)?;
         // The first command needs the answer, and JavaScript has other things to do until then.
         let probing = hub.clone();
         runtime.spawn_blocking(move || probing.features());

@@ -44,6 +44,8 @@ pub struct Options {
     pub control: Option<i32>,
     /// For `dist/cli.js`, whose Node process stands where this one would.
     pub ends_with_parent: bool,
+    /// What `bin/cordon` or `dist/cli.js` came by, and the next start will.
+    pub own_files: Vec<PathBuf>,
     pub json: bool,
     pub debug: bool,
 }
@@ -81,6 +83,7 @@ pub fn parse(words: Vec<OsString>) -> Result<(Options, Action), lexopt::Error> {
                 options.control = Some(number.ok_or("--control-fd needs the number of a descriptor, 3 or above")?);
             }
             Some(Long("ends-with-parent")) => options.ends_with_parent = true,
+            Some(Long("own-file")) => options.own_files.push(parser.value()?.into()),
             Some(Long("json")) => options.json = true,
             Some(Short('d') | Long("debug")) => options.debug = true,
             Some(Short('V') | Long("version")) => return Ok((options, Action::Print(crate::VERSION))),

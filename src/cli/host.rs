@@ -40,7 +40,7 @@ pub fn serve(options: &Options, command: Command, launcher: i32, learns: bool) -
     detach(learns).step("detach the host")?;
 
     let violations = Arc::new(Mutex::new(Vec::new()));
-    let (runtime, hub, sandbox) = open(policy, files, mailbox(learns.then(|| violations.clone())), learns)?;
+    let (runtime, hub, sandbox) = open(options, policy, files, mailbox(learns.then(|| violations.clone())), learns)?;
     let finish = || {
         if learns {
             print(format_args!("{:#}", learn::settings_for(&violations.locked(), &sandbox.policy())));
@@ -61,13 +61,15 @@ pub fn serve(options: &Options, command: Command, launcher: i32, learns: bool) -
 }
 
 pub fn open(
+    options: &Options,
     policy: Policy,
     settings_files: Vec<PathBuf>,
     mailbox: Mailbox,
     reports_files: bool,
 ) -> Result<(Runtime, Arc<Hub>, Arc<Sandbox>)> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().step("start the runtime")?;
-    let hub = Hub::new(runtime.handle().clone(), own_executable()?, Vec::new(), mailbox)?;
+    let own_files: Vec<_> = options.own_files.iter().map(|file| policy.origin.cwd.join(file)).collect();
+    let hub = Hub::new(runtime.handle().clone(), own_executable()?, &own_files, mailbox)?;
     let reports_files = reports_files || policy.config.audit_log.is_some();
     let options = sandbox::Options { reports_files, runs_one_command: true, settings_files, ..Default::default() };
     let sandbox = Sandbox::open(&hub, Arc::new(policy), options, Arc::default())?;

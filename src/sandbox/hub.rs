@@ -46,14 +46,8 @@ pub struct Hub {
 }
 
 impl Hub {
-    pub fn new(
-        runtime: Handle,
-        executable: PathBuf,
-        mut own_files: Vec<PathBuf>,
-        mailbox: Mailbox,
-    ) -> Result<Arc<Self>> {
-        own_files.extend(super::own_files::around(&executable));
-        own_files.extend([crate::library_of(&executable), executable.clone()]);
+    pub fn new(runtime: Handle, executable: PathBuf, own_files: &[PathBuf], mailbox: Mailbox) -> Result<Arc<Self>> {
+        let own_files = super::own_files::all(&executable, own_files);
         Ok(Arc::new(Self {
             runtime,
             mailbox: Arc::new(mailbox),

@@ -141,8 +141,8 @@ test('check gives the verdict and the rule', async (t) => {
 })
 
 test('learn prints settings under which the command works, and no more', async (t) => {
-  const { exists } = workspace(t)
-  const command = `${GET}; echo > result`
+  const { exists } = workspace(t, { 'cache/stale': '' })
+  const command = `${GET}; echo > result; rm cache/stale`
   const { stdout } = await cordon('learn', command)
   assert.deepEqual([JSON.parse(stdout).network.allowedDomains, exists('result')], [['allowed.test:80'], false])
   fs.writeFileSync('learnt.json', stdout)

@@ -42,6 +42,24 @@ test('update and its undo reach the network of a running command, and the files 
   assert.throws(() => box.update({ network: { allowedDomain: [] } }), { code: 'ERR_POLICY' })
 })
 
+test("a refused write's grant is enough, also where that takes the folder", async (t) => {
+  const { outside } = workspace(t, { '../outside/old': '', '../outside/other': '', '../outside/empty/': '', own: '' })
+  const box = await sandbox(t, WRITABLE)
+  for (const [command, granted] of [
+    ['echo >> old', `${outside}/old`],
+    ['mkdir new', `${outside}/new`],
+    ['ln -s old link', outside],
+    ['rmdir empty', outside],
+    ['mv -f ../work/own other', outside],
+    ['mv other moved', outside],
+    ['rm old', outside],
+  ]) {
+    const [{ grant }] = (await fails(box.exec(command, { cwd: outside }))).violations
+    assert.deepEqual(grant, { filesystem: { allowWrite: [granted] } }, command)
+    await succeeds(box.exec(command, { cwd: outside, policy: grant }))
+  }
+})
+
 test('two sandboxes share neither a temporary folder nor a private home', async (t) => {
   workspace(t)
   const [one, other] = [await sandbox(t, { home: 'private' }), await sandbox(t, { home: 'private' })]

@@ -12,8 +12,8 @@ use crate::policy::glob::Glob;
 
 pub fn settings_for(violations: &[Value], policy: &Policy) -> Value {
     let granted = |pointer: &str| -> BTreeSet<&str> {
-        let granting = violations.iter().filter(|violation| violation["grant"].pointer(pointer).is_some());
-        granting.filter_map(|violation| violation["target"].as_str()).collect()
+        let entries = violations.iter().filter_map(|violation| violation["grant"].pointer(pointer)?.get(0));
+        entries.filter_map(|entry| entry.get("path").unwrap_or(entry).as_str()).collect()
     };
     for denied in violations.iter().filter(|violation| violation["grant"].is_null()) {
         say(format_args!(

@@ -36,6 +36,8 @@ pub enum Access {
 pub enum Denial {
     /// No rule allows it, so a grant can.
     Unlisted(Access),
+    /// Removing or replacing a name, or making it a link, takes an entry for its folder.
+    UnlistedFolder,
     /// This rule forbids it.
     Rule(String),
 }
@@ -118,6 +120,12 @@ impl FileRules {
     }
 }
 
+impl Denial {
+    pub fn of_folder(self) -> Self {
+        if self == Self::Unlisted(Access::Write) { Self::UnlistedFolder } else { self }
+    }
+}
+
 impl From<Hit<'_>> for Denial {
     fn from(hit: Hit<'_>) -> Self {
         Self::Rule(hit.rule.source.to_string())
@@ -129,6 +137,7 @@ impl fmt::Display for Denial {
         match self {
             Self::Unlisted(Access::Read) => out.write_str("no entry of filesystem.allowRead covers it"),
             Self::Unlisted(Access::Write) => out.write_str("no entry of filesystem.allowWrite covers it"),
+            Self::UnlistedFolder => out.write_str("no entry of filesystem.allowWrite covers its folder"),
             Self::Rule(source) => write!(out, "denied by {source}"),
         }
     }

@@ -139,10 +139,14 @@ impl Violation {
 }
 
 pub fn file_grant(path: &Path, denial: &Denial) -> Option<Value> {
-    let Denial::Unlisted(access) = denial else { return None };
+    let (access, path) = match denial {
+        Denial::Unlisted(access) => (*access, path),
+        Denial::UnlistedFolder => (Access::Write, path.parent()?),
+        Denial::Rule(_) => return None,
+    };
     let path = path.to_str()?;
     let entry = if Glob::has_wildcard(path) { json!({ "path": path, "literal": true }) } else { json!(path) };
-    let key = if *access == Access::Read { "allowRead" } else { "allowWrite" };
+    let key = if access == Access::Read { "allowRead" } else { "allowWrite" };
     Some(json!({ "filesystem": { key: [entry] } }))
 }
 

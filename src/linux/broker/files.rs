@@ -104,13 +104,13 @@ impl Files {
 
     /// Reports a refusal, and gives the error that a read-only or a closed file would.
     pub fn refuse(&self, access: Access, path: &Path, denial: Denial, host: &Link) -> Errno {
-        let error = if denial == Denial::Unlisted(Access::Write) { Errno::ROFS } else { Errno::ACCESS };
+        let is_read_only = matches!(denial, Denial::Unlisted(Access::Write) | Denial::UnlistedFolder);
         if access == Access::Write || self.reports_reads {
             let bytes = path.as_os_str().as_bytes();
             let path = OsStr::from_bytes(&bytes[..bytes.len().min(MAX_REPORTED_PATH)]).into();
             let _ = host.ask(&Report::File { access, path, denial }, &[]);
         }
-        error
+        if is_read_only { Errno::ROFS } else { Errno::ACCESS }
     }
 
     /// Work comes a folder at a time, so the verdict on the last one is kept. It is about a path, and cannot go stale.
@@ -123,16 +123,21 @@ impl Files {
         last.1
     }
 
-    /// Whether a new name may appear at `place`. That something is there already is not a refusal: `mkdir -p` asks.
+    /// Whether a new name may appear at `place`.
     pub fn permit_creation(&self, place: &Place, host: &Link) -> Outcome<()> {
         if self.is_in_open_folder(&place.path) {
             return Ok(());
         }
-        self.rules.check_write(&place.path).map_err(|denial| match place.kind() {
+        self.rules.check_write(&place.path).map_err(|denial| self.refuse_creation(place, denial, host))
+    }
+
+    /// That something is there already is not a refusal: `mkdir -p` asks.
+    fn refuse_creation(&self, place: &Place, denial: Denial, host: &Link) -> Errno {
+        match place.kind() {
             Ok(_) => Errno::EXIST,
             Err(Errno::NOENT) => self.refuse(Access::Write, &place.path, denial, host),
             Err(error) => error,
-        })
+        }
     }
 
     /// Whether the name at `place` may go. That nothing is there is not a refusal: `rm -f` asks.
@@ -142,7 +147,7 @@ impl Files {
         }
         let verdict = self.rules.check_write(&place.path).and_then(|()| moves::check_root(&self.rules, &place.path));
         verdict.map_err(|denial| {
-            place.kind().err().unwrap_or_else(|| self.refuse(Access::Write, &place.path, denial, host))
+            place.kind().err().unwrap_or_else(|| self.refuse(Access::Write, &place.path, denial.of_folder(), host))
         })
     }
 
@@ -176,13 +181,12 @@ impl Files {
 
     fn create(&mut self, caller: &Caller, at: &At, entry: &NewEntry, host: &Link) -> Outcome {
         let place = self.resolver.walk(caller).place(at)?;
-        self.permit_creation(&place, host)?;
         if matches!(entry, NewEntry::Symlink { .. }) {
-            let verdict = moves::check_link(&self.rules, &place.path);
-            verdict.map_err(|denial| {
-                place.kind().map_or_else(|_| self.refuse(Access::Write, &place.path, denial, host), |_| Errno::EXIST)
-            })?;
+            let verdict = self.rules.check_write(&place.path).map_err(Denial::of_folder);
+            let verdict = verdict.and_then(|()| moves::check_link(&self.rules, &place.path));
+            verdict.map_err(|denial| self.refuse_creation(&place, denial, host))?;
         } else {
+            self.permit_creation(&place, host)?;
             self.adopt_umask(caller)?;
         }
         let Place { folder, name, .. } = &place;
@@ -217,6 +221,7 @@ impl Files {
         self.permit_removal(&from, host)?;
         self.rules
             .check_write(&to.path)
+            .map_err(|denial| if to.kind().is_ok() { denial.of_folder() } else { denial })
             .and_then(|()| moves::check_root(&self.rules, &to.path))
             .map_err(|denial| self.refuse(Access::Write, &to.path, denial, host))?;
         let directions = [(&from, &to), (&to, &from)];

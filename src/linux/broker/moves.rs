@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use super::resolve::Place;
 use super::{Outcome, errno};
 use crate::plan::Plan;
-use crate::policy::files::{Access, Denial, FileRules};
+use crate::policy::files::{Denial, FileRules};
 use crate::policy::glob::Glob;
 use crate::policy::paths::{PathRule, PathSet};
 
@@ -51,7 +51,7 @@ impl Drop for Turn {
 /// A writable root stays where it is, as a mount point would.
 pub fn check_root(rules: &FileRules, path: &Path) -> Result<(), Denial> {
     match naming_entry(rules, path).filter(|rule| rule.glob.is_none()) {
-        Some(_) => Err(Denial::Unlisted(Access::Write)),
+        Some(_) => Err(Denial::UnlistedFolder),
         None => Ok(()),
     }
 }
@@ -88,7 +88,8 @@ pub fn check_move(rules: &FileRules, source: &Place, target: &Place) -> Outcome<
     // What lies on the way to a denied path stays, whatever it is just now.
     let anchored = rules.denies().into_iter().flat_map(|set| set.anchored_beneath(&source.path));
     if let Some(rule) = anchored.into_iter().next().filter(|_| source.path != target.path) {
-        return Ok(Verdict::Refused(source.path.clone(), Denial::Rule(rule.source.to_string())));
+        let reason = format!("the rule that a folder stays in place while it leads to {}", rule.source);
+        return Ok(Verdict::Refused(source.path.clone(), Denial::Rule(reason)));
     }
     let is_on_the_way = [&rules.deny_write, &rules.protected, &rules.git_stores]
         .into_iter()

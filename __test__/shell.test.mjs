@@ -35,6 +35,14 @@ test('no syntax error ends it', async (t) => {
   }
 })
 
+test('set -e lasts for its run', async (t) => {
+  const { shell, say, exists } = await open(t)
+  assert.equal(await say('set -euo pipefail; echo one'), 'one\n')
+  assert.equal(await say('false; echo two'), 'two\n')
+  assert.equal((await shell.run('set -e; (exit 4); touch after')).exitCode, 4)
+  assert.equal(exists('after'), false)
+})
+
 test('a timeout ends the whole line and keeps the shell', async (t) => {
   const { shell, say, exists } = await open(t)
   await say('KEPT=yes')

@@ -23,7 +23,8 @@ const VARIABLES = { PAGER: 'cat', GIT_PAGER: 'cat' }
 const SET_UP = [
   'exec >/dev/null 2>&1; set +o history; unset HISTFILE',
   // After an unclosed `$(`, bash 5.2 corrupts its memory at the next quote, unless another syntax error comes first.
-  `__cordon_report() { local status=$?; builtin eval ')' || builtin printf '%s %s\\n' "$1" "$status" >&0; return "$status"; }`,
+  // Under a script's `set -e`, that one would end the shell, as would any later run that failed.
+  `__cordon_report() { local status=$?; builtin set +e; builtin eval ')' || builtin printf '%s %s\\n' "$1" "$status" >&0; return "$status"; }`,
   // The second is for a command that has told the shell to ignore SIGINT.
   `trap 'exit 143' TERM; trap 'trap - INT; kill -INT $$' USR2`,
 ].join('\n')

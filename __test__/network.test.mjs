@@ -154,6 +154,18 @@ test("a listed localhost port is the host's, and no other is", async (t) => {
   await fails(box.exec(talkTo(`127.0.0.1:${unlisted}`), { policy: allowing('localhost') }))
 })
 
+test("an update opens and closes a port of the host's for a running shell", async (t) => {
+  workspace(t)
+  const [port, box] = [await listen(t, greeter('host')), await sandbox(t)]
+  const shell = await box.shell()
+  const hear = async () => (await shell.run(`(cat </dev/tcp/127.0.0.1/${port}) 2>/dev/null`)).output
+  assert.equal(await hear(), '')
+  const undo = box.update(allowing(`localhost:${port}`))
+  assert.equal(await hear(), 'host')
+  undo()
+  assert.equal(await hear(), '')
+})
+
 test("a sandbox's server is reached by its next command, and by another sandbox never", async (t) => {
   workspace(t)
   const [box, other] = [await sandbox(t), await sandbox(t)]

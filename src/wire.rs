@@ -54,7 +54,7 @@ pub enum Order {
     Kill,
     /// This signal to the processes that have the command's terminal, apart from the command itself.
     Interrupt(i32),
-    /// Answers each of a broker's reports. It means something for `Connection` and `AreOwnServers`.
+    /// Answers each of a broker's reports. It means something for `Connection` and the questions.
     Admit(bool),
     /// Answers `Ended`: every earlier report has been dealt with.
     Done,
@@ -85,6 +85,8 @@ pub enum Report {
     Server(u64),
     /// Asks whether commands of this sandbox own all these listening sockets.
     AreOwnServers(Vec<u64>),
+    /// Asks whether an update has made this loopback port the host's.
+    IsHostPort(u16),
     /// With a socket on which the broker will report.
     Broker,
     /// With a descriptor that becomes readable once the whole tree is dead.

@@ -129,7 +129,7 @@ impl Outline {
         Self {
             network: match config.network.mode {
                 NetworkMode::Open => Network::Host,
-                _ => Network::Gated { host_ports: network.host_ports(), named_ports: network.named_ports() },
+                _ => Network::Gated { host_ports: network.host_ports().clone(), named_ports: network.named_ports() },
             },
             limits: config.limits,
             run_as: config.run_as,

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::OnceLock;
 
 use ipnet::IpNet;
 
@@ -31,6 +32,7 @@ pub struct NetworkRules {
     denied: HostList,
     denied_reasons: BTreeMap<String, String>,
     denied_ranges: Vec<IpNet>,
+    host_ports: OnceLock<BTreeSet<u16>>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -67,6 +69,7 @@ impl NetworkRules {
             denied: HostList::new(&config.denied_domains),
             denied_reasons: config.denied_domain_reasons.clone(),
             denied_ranges: config.denied_resolved_addresses.iter().filter_map(|text| parse_range(text)).collect(),
+            host_ports: OnceLock::new(),
         })
     }
 
@@ -125,9 +128,10 @@ impl NetworkRules {
     }
 
     /// The loopback ports that are the host's rather than the command's own: those listed as `localhost:PORT`.
-    pub fn host_ports(&self) -> BTreeSet<u16> {
+    pub fn host_ports(&self) -> &BTreeSet<u16> {
         let is_local = |hosts: &Hosts| matches!(hosts, Hosts::One(host) if is_plain_loopback(host));
-        self.allow_patterns().filter(|(hosts, _)| is_local(hosts)).filter_map(|(_, port)| *port).collect()
+        let local = self.allow_patterns().filter(|(hosts, _)| is_local(hosts));
+        self.host_ports.get_or_init(|| local.filter_map(|(_, port)| *port).collect())
     }
 
     /// Those of [`Self::host_ports`] that the deny list takes back, at either loopback address.
@@ -136,7 +140,8 @@ impl NetworkRules {
         let is_denied =
             |address, port| matches!(self.listing(&SocketAddr::new(address, port).into()), Listing::Denied(_));
         self.host_ports()
-            .into_iter()
+            .iter()
+            .copied()
             .filter(|&port| addresses.iter().any(|&address| is_denied(address, port)))
             .collect()
     }

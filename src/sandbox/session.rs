@@ -263,6 +263,7 @@ async fn hear_broker(command: Arc<Command>, gate: Arc<Gate>, mut link: AsyncLink
                 client.is_some_and(|client| proxy::adopt(&gate, client, door))
             }
             Ok((Report::AreOwnServers(inodes), _)) => inodes.iter().all(|inode| command.may_reach_server(*inode)),
+            Ok((Report::IsHostPort(port), _)) => command.policy().network.host_ports().contains(&port),
             Ok((report, _)) => {
                 note(&command, report);
                 true

@@ -92,7 +92,7 @@ impl Inet {
         Ok(match (self.place, address.port()) {
             (Place::Open, _) => Route::Direct,
             (Place::Namespace, _) if sockopt::socket_type(socket)? != SocketType::STREAM => Route::Direct,
-            (_, port) if !is_local || ip.is_loopback() && self.host_ports.contains(&port) => outside,
+            (_, port) if !is_local || ip.is_loopback() && self.is_host_port(port, host) => outside,
             (Place::Namespace, _) => Route::Direct,
             (Place::Host, HTTP_PORT) => Route::Gate(Door::Http),
             (Place::Host, SOCKS_PORT) => Route::Gate(Door::Socks),
@@ -106,6 +106,12 @@ impl Inet {
                 _ => return Err(Errno::CONNREFUSED),
             },
         })
+    }
+
+    /// The proxy's usual ports are settled at launch, which spares each connection to them the question.
+    fn is_host_port(&self, port: u16, host: &Link) -> bool {
+        self.host_ports.contains(&port)
+            || ![HTTP_PORT, SOCKS_PORT].contains(&port) && host.ask(&Report::IsHostPort(port), &[]).unwrap_or(false)
     }
 
     pub fn connect_to_gate(&self, socket: &OwnedFd, meant: SocketAddr, door: Door, host: &Link) -> Outcome {

@@ -8,6 +8,13 @@ const runAs = { uid: 4321, gid: 4322 }
 // When the tests are started by an ordinary user, their root is the only user of its namespace.
 const hasOtherUsers = isRoot && !/\s1\n$/.test(fs.readFileSync('/proc/self/uid_map', 'utf8'))
 
+test("tar unpacks another user's files", async (t) => {
+  const { read } = workspace(t, { 'source/file': 'text' })
+  const box = await sandbox(t, { filesystem: { allowWrite: ['.'] } })
+  await succeeds(box.exec('tar -c --owner=4321 --group=4322 -C source file | tar -x'))
+  assert.equal(read('file'), 'text')
+})
+
 if (hasOtherUsers) {
   test('runAs gives commands and file tools that user, and no more', async (t) => {
     const { work, path } = workspace(t, { '../outside/private': 'text' })
@@ -21,6 +28,7 @@ if (hasOtherUsers) {
     })
     assert.equal(await succeeds(box.exec('touch made ~/a "$TMPDIR/a" && id -u && id -G')), '4321\n4322')
     await succeeds(box.exec('curl -fsS http://allowed.test/'))
+    assert.equal((await (await box.shell()).run('echo said >/dev/stderr')).output, 'said\n')
     await fails(box.exec('cat ../outside/private'))
     await assert.rejects(box.readFile('../outside/private'), { code: 'EACCES' })
     await box.writeFile('written', 'text')

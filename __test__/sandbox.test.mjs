@@ -278,6 +278,8 @@ test('a bad policy is named by its path', async (t) => {
     [{ filesystem: { unprotect: ['.vscod'] } }, /filesystem\.unprotect/],
     [{ network: { deniedDomains: ['https://a.test/'] } }, /network\.deniedDomains/],
     [{ network: { mode: 'open', deniedDomains: ['a.test'] } }, /network\.deniedDomains/],
+    [{ network: { blockedDomains: [] } }, /did you mean deniedDomains/],
+    [{ home: '' }, /home.*empty/],
     [{ limits: { timeoutMs: -1 } }, /limits\.timeoutMs/],
     [{ limits: { maxMemoryMB: Number.NaN } }, /maxMemoryMB/],
     [{ denySyscalls: ['unamee'] }, /denySyscalls/],
@@ -287,6 +289,40 @@ test('a bad policy is named by its path', async (t) => {
     ['strict', /object/],
   ])
     await assert.rejects(cordon.createSandbox(policy), { code: 'ERR_POLICY', message }, String(message))
+})
+
+test('a bad argument is named', async (t) => {
+  const { read, exists } = workspace(t)
+  const box = await sandbox(t, WRITABLE)
+  const shell = await box.shell()
+  for (const [call, message] of [
+    [() => box.exec('true', null), /^options:/],
+    [() => box.exec('true', { signal: {} }), /^signal:/],
+    [() => box.spawn('true', [], { commandId: 5 }), /^commandId:/],
+    [() => shell.run('true', { timeout: 5 }), /^timeout: unknown option/],
+    [() => box.update([{}]), /^layer:/],
+    [() => box.check({}), /^access:/],
+    [() => box.readFile(5), /^path:/],
+    [() => box.writeFile('file', 5), /^data:/],
+  ])
+    await assert.rejects(async () => call(), { code: 'ERR_POLICY', message })
+  await assert.rejects(box.exec(`: ${'x'.repeat(200_000)}`), { code: 'E2BIG', message: /as input/ })
+  await assert.rejects(box.writeFile('folder/', ''), { code: 'EISDIR' })
+  await box.writeFile('file', new Uint16Array([0, 0x6968]).subarray(1))
+  assert.deepEqual([read('file'), exists('folder'), box.check({ write: '/dev/null' }).allowed], ['hi', false, true])
+})
+
+test('a deny that only a shell would expand is warned of', async (t) => {
+  workspace(t)
+  const denyRead = ['$HOME/.ssh', '**/*.{pem,key}', 'routes/$id', '{{name}}']
+  const { warnings } = (await sandbox(t, { filesystem: { denyRead } })).enforcement
+  const named = denyRead.filter((entry) => warnings.some((text) => text.includes(`"${entry}" is taken as written`)))
+  assert.deepEqual(named, denyRead.slice(0, 2))
+})
+
+test("input does not make bash run the host's .bashrc", async (t) => {
+  workspace(t, { '../home/.bashrc': 'echo from bashrc' })
+  assert.equal(await succeeds((await sandbox(t)).exec('cat', { input: 'given' })), 'given')
 })
 
 test('a command that cannot start rejects with the cause', async (t) => {

@@ -17,8 +17,6 @@ const CODE_BY_STATUS = new Map([
  * @returns {ReturnType<import('../index.js').Sandbox['exec']>}
  */
 async function collect(start, { input, signal, onOutput, keepBytes }) {
-  if (input !== undefined && typeof input !== 'string' && !ArrayBuffer.isView(input))
-    throw failure('ERR_POLICY', 'input: expected text or bytes')
   const kept = { stdout: new Kept(keepBytes), stderr: new Kept(keepBytes) }
   const child = start()
   for (const name of /** @type {const} */ (['stdout', 'stderr'])) {

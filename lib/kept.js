@@ -1,7 +1,5 @@
 'use strict'
 
-const { failure } = require('./host.js')
-
 const DEFAULT_BYTES = 16 << 20
 /** Near the longest string that V8 makes. */
 const MAX_BYTES = 500 << 20
@@ -15,8 +13,6 @@ class Kept {
 
   /** @param {number} [limit] */
   constructor(limit = DEFAULT_BYTES) {
-    if (typeof limit !== 'number' || !(limit >= 0))
-      throw failure('ERR_POLICY', 'keepBytes: expected a number, 0 or above')
     this.#limit = Math.floor(Math.min(limit, MAX_BYTES))
   }
 

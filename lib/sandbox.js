@@ -4,10 +4,12 @@
 const { spawn } = require('node:child_process')
 const { randomUUID } = require('node:crypto')
 const { EventEmitter } = require('node:events')
+const { fchownSync } = require('node:fs')
 const { fileURLToPath } = require('node:url')
 const { collect } = require('./exec.js')
 const { Callbacks, deliver, encode, failure, getHost, origin, receivers, shield, toAnswer } = require('./host.js')
 const { loadNative } = require('./native.js')
+const { AMOUNT, checkOptions, DATA, expect, OBJECT, OF_COMMAND, OF_EXEC, TEXT } = require('./options.js')
 
 /** @typedef {import('../index.js').Sandbox} Api */
 /** @typedef {import('../index.js').RunOptions} RunOptions */
@@ -17,8 +19,6 @@ const { loadNative } = require('./native.js')
 
 const DEFAULT_GRACE_MS = 5000
 const LONGEST_TIMER_MS = 2 ** 31 - 1
-const RUN_KEYS = ['commandId', 'cwd', 'env', 'limits', 'policy']
-const EXEC_KEYS = [...RUN_KEYS, 'input', 'signal', 'onOutput', 'keepBytes']
 
 /**
  * @extends {EventEmitter<import('../index.js').SandboxEvents>}
@@ -55,7 +55,7 @@ class Sandbox extends EventEmitter {
 
   /** @type {Api['exec']} */
   async exec(command, options = {}) {
-    refuseUnknown(options, EXEC_KEYS)
+    checkOptions(options, OF_EXEC)
     options.signal?.throwIfAborted()
     const argv = typeof command === 'string' ? this.#inShell(command) : command
     return collect(
@@ -68,24 +68,27 @@ class Sandbox extends EventEmitter {
   /** @type {Api['spawn']} */
   spawn(file, args = [], options = {}) {
     if (!Array.isArray(args)) return this.spawn(file, [], args)
+    expect('options', options, OBJECT)
     const { commandId, cwd, env, limits, policy, shell, uid, gid, argv0, ...forNode } = options
     for (const [name, value] of Object.entries({ uid, gid, argv0 })) {
       if (value !== undefined)
         throw failure('ERR_POLICY', `${name}: not an option here${name === 'argv0' ? '' : '; use runAs in the policy'}`)
     }
     const argv = shell ? this.#inShell([file, ...args].join(' '), shell === true ? undefined : shell) : [file, ...args]
-    return this.#start(argv, { commandId, cwd, env, limits, policy }, forNode).child
+    const own = { commandId, cwd, env, limits, policy }
+    checkOptions(own, OF_COMMAND)
+    return this.#start(argv, own, forNode).child
   }
 
   /** @type {Api['wrap']} */
   wrap(command, options = {}) {
-    refuseUnknown(options, RUN_KEYS)
+    checkOptions(options, OF_COMMAND)
     return loadNative().addon.quote(this.#launcher(this.#inShell(command), options).argv)
   }
 
   /** @type {Api['wrapArgv']} */
   wrapArgv(argv, options = {}) {
-    refuseUnknown(options, RUN_KEYS)
+    checkOptions(options, OF_COMMAND)
     const {
       argv: [command, ...args],
       ticket,
@@ -96,9 +99,11 @@ class Sandbox extends EventEmitter {
 
   /** @type {Api['shell']} */
   async shell(options = {}) {
-    refuseUnknown(options, RUN_KEYS)
+    checkOptions(options, OF_COMMAND)
     const { Shell } = require('./shell.js')
-    const limits = { ...JSON.parse(this.#native.policy()).limits, ...options.policy?.limits, ...options.limits }
+    const present = JSON.parse(this.#native.policy())
+    const limits = { ...present.limits, ...options.policy?.limits, ...options.limits }
+    const runAs = options.policy?.runAs ?? present.runAs
     return Shell.open(limits, (argv, env, stdio, onViolation) => {
       // These two count for each run, so the shell applies them.
       const own = {
@@ -106,7 +111,9 @@ class Sandbox extends EventEmitter {
         env: { ...env, ...options.env },
         limits: { ...options.limits, timeoutMs: null, maxOutputBytes: null },
       }
-      this.#native.launcher(encode({ layers: [{ limits }] }))
+      this.#native.launcher(encode({ layers: [{ limits, runAs }] }))
+      // As after a login, so that `/dev/stderr` can be opened.
+      if (runAs && process.geteuid?.() === 0) fchownSync(/** @type {number} */ (stdio[0]), runAs.uid, runAs.gid)
       const { child, run } = this.#start(
         [this.#native.findShell('bash'), ...argv],
         own,
@@ -138,28 +145,37 @@ class Sandbox extends EventEmitter {
 
   /** @type {Api['update']} */
   update(layer) {
+    expect('layer', layer, OBJECT)
     const id = this.#native.addLayer(encode(layer, this.#callbacks))
     return () => this.#native.removeLayer(id)
   }
 
   /** @type {Api['readFile']} */
   async readFile(path) {
+    expect('path', path, TEXT)
     return this.#native.readFile(path)
   }
 
   /** @type {Api['writeFile']} */
   async writeFile(path, data) {
-    await this.#native.writeFile(path, typeof data === 'string' ? Buffer.from(data) : data)
+    expect('path', path, TEXT)
+    expect('data', data, DATA)
+    const bytes =
+      typeof data === 'string' ? Buffer.from(data) : Buffer.from(data.buffer, data.byteOffset, data.byteLength)
+    await this.#native.writeFile(path, bytes)
   }
 
   /** @type {Api['check']} */
   check(access) {
+    checkOptions(access, { read: TEXT, write: TEXT, connect: TEXT })
+    if (Object.values(access).filter((target) => target !== undefined).length !== 1)
+      throw failure('ERR_POLICY', 'access: expected one of read, write and connect')
     return JSON.parse(this.#native.check(encode(access)))
   }
 
   /** @type {Api['close']} */
   async close({ graceMs = DEFAULT_GRACE_MS } = {}) {
-    if (!(graceMs >= 0)) throw failure('ERR_POLICY', 'graceMs: expected a number, 0 or above')
+    expect('graceMs', graceMs, AMOUNT)
     this.#closing ??= this.#native.close(Math.min(graceMs, LONGEST_TIMER_MS)).then(() => {
       deliver()
       receivers.delete(this.#native.id)
@@ -222,7 +238,7 @@ class Sandbox extends EventEmitter {
       run,
       commandId,
     } = this.#launcher(argv, { ...options, cwd: options.cwd ?? '.' })
-    const child = spawn(launcher, args, forNode)
+    const child = spawnLauncher(launcher, args, forNode)
     /** @type {Promise<Exit>} */
     const exited = new Promise((end) => this.#runs.set(run, { hasStarted: false, end, onViolation }))
     /** @type {(exitCode: number | null, signal: NodeJS.Signals | null, failure?: string) => void} */
@@ -275,14 +291,14 @@ class Sandbox extends EventEmitter {
   }
 }
 
-/**
- * A misspelt `limits` must not run the command without them.
- * @param {object} options
- * @param {string[]} known
- */
-function refuseUnknown(options, known) {
-  const unknown = Object.keys(options).find((key) => !known.includes(key))
-  if (unknown) throw failure('ERR_POLICY', `${unknown}: unknown option; expected one of ${known.join(', ')}`)
+/** @type {(launcher: string, args: string[], options: import('node:child_process').SpawnOptions) => import('node:child_process').ChildProcess} */
+function spawnLauncher(launcher, args, options) {
+  try {
+    return spawn(launcher, args, options)
+  } catch (error) {
+    if (/** @type {NodeJS.ErrnoException} */ (error).code !== 'E2BIG') throw error
+    throw failure('E2BIG', 'command: too long for the system (Linux takes 128 KiB in one word); pass the text as input')
+  }
 }
 
 module.exports = { Sandbox }

@@ -10,6 +10,7 @@ const { setTimeout: sleep } = require('node:timers/promises')
 const { startFailure } = require('./exec.js')
 const { deliver, failure, shield } = require('./host.js')
 const { Kept } = require('./kept.js')
+const { checkOptions, OF_SHELL_RUN } = require('./options.js')
 const { Terminal } = require('./terminal.js')
 
 /** @typedef {import('../index.js').Shell} Api */
@@ -115,8 +116,7 @@ class Shell {
     if (typeof command !== 'string' || command.includes('\0') || command.length > MAX_COMMAND_BYTES) {
       throw failure('ERR_POLICY', 'command: expected text of at most 16 MiB, with no NUL character')
     }
-    if (options.timeoutMs !== undefined && !(options.timeoutMs > 0))
-      throw failure('ERR_POLICY', 'timeoutMs: expected a number above 0')
+    checkOptions(options, OF_SHELL_RUN)
     const kept = new Kept(options.keepBytes)
     const turn = this.#queue.then(() => this.#run(command, kept, options))
     this.#queue = turn.catch(() => {})

@@ -150,7 +150,9 @@ impl Strategy {
         let has_landlock_files = features.landlock >= LANDLOCK_FILES && !nests;
         if let Some(withheld) = withheld.as_ref().filter(|_| !has_broker || !has_landlock_files) {
             let fallback = features.listener.clone().err().unwrap_or_else(|| "the kernel has no Landlock".to_owned());
-            return Err(Error::unenforceable("any rule", format_args!("{withheld}, and {fallback}"), NAMESPACE_CURE));
+            let is_nested = std::env::var_os("SANDBOX_RUNTIME").is_some();
+            let cure = if is_nested { "set allowNestedUserNamespaces on the outer sandbox" } else { NAMESPACE_CURE };
+            return Err(Error::unenforceable("any rule", format_args!("{withheld}, and {fallback}"), cure));
         }
 
         let has_own_pids = has_namespaces && features.fresh_proc.is_ok();

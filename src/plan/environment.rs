@@ -41,6 +41,8 @@ pub struct Environment {
     /// The command's own, laid over everything.
     own: BTreeMap<String, String>,
     git_config: Vec<(String, String)>,
+    /// Root with no capability.
+    is_powerless_root: bool,
 }
 
 /// How a command finds its gate.
@@ -98,7 +100,9 @@ impl Environment {
 
         let safe = config.git.safe_directories.iter().map(|folder| folder.trim_end_matches('/'));
         let safe = safe.flat_map(|folder| [folder.to_owned(), format!("{folder}/*")]);
-        Self { kept, changes, own, git_config: safe.map(|folder| ("safe.directory".to_owned(), folder)).collect() }
+        let git_config = safe.map(|folder| ("safe.directory".to_owned(), folder)).collect();
+        let is_root = config.run_as.map_or(rustix::process::geteuid().is_root(), |user| user.uid == 0);
+        Self { kept, changes, own, git_config, is_powerless_root: is_root && cfg!(target_os = "linux") }
     }
 
     /// `proxy` is `None` on the host's own network.
@@ -108,6 +112,8 @@ impl Environment {
         proxy: Option<&ProxyAddress>,
     ) -> Variables {
         let mut variables: Variables = inherited.filter(|(name, _)| self.keeps(name)).collect();
+        // At level 0, and with a socket for its input as Node gives, bash takes itself for sshd's and runs ~/.bashrc.
+        variables.entry("SHLVL".into()).or_insert_with(|| "1".into());
         variables.extend(
             proxy.into_iter().flat_map(ProxyAddress::variables).map(|(name, value)| (name.into(), value.into())),
         );
@@ -118,6 +124,11 @@ impl Environment {
             };
         }
         variables.extend(self.own.iter().map(|(name, value)| (name.into(), value.into())));
+        if self.is_powerless_root {
+            // tar would try to give each file to its owner in the archive, and fail.
+            let options = variables.entry("TAR_OPTIONS".into()).or_default();
+            *options = [OsStr::new("--no-same-owner"), options].join(OsStr::new(" "));
+        }
         for (key, value) in &self.git_config {
             add_git_config(&mut variables, key, value);
         }

@@ -163,6 +163,13 @@ impl FilePlan {
         self.rules
             .deny_read
             .insert(PathRule::literal(&surroundings.scratch_root, "the privacy of other sandboxes' folders"));
+        let denies = policy.entries.deny_read.iter().chain(&policy.entries.deny_write);
+        self.warnings.extend(
+            denies
+                .map(|entry| &entry.literal)
+                .filter(|rule| looks_unexpanded(rule.base()))
+                .map(|rule| format!("{} is taken as written: Cordon expands neither $NAME nor {{a,b}}", rule.source)),
+        );
         for entry in &policy.entries.deny_write {
             let rule = self.follow_deny(entry.pattern.as_ref().unwrap_or(&entry.literal));
             self.note_placeholder(rule.base(), if entry.is_folder { Placeholder::Folder } else { Placeholder::File });
@@ -277,6 +284,15 @@ impl FilePlan {
             }
         }
     }
+}
+
+/// Such a deny would cover nothing that it was meant to.
+fn looks_unexpanded(path: &Path) -> bool {
+    let text = path.to_string_lossy();
+    let has_choice = text.split('{').skip(1).any(|rest| rest.split_once('}').is_some_and(|(it, _)| it.contains(',')));
+    let has_variable =
+        text.split("/$").skip(1).any(|rest| rest.starts_with(|first: char| first == '{' || first.is_ascii_uppercase()));
+    (has_choice || has_variable) && !path.exists()
 }
 
 /// An allow entry that names something is that thing, even with brackets in its name, unless the pattern would have

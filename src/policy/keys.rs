@@ -65,8 +65,10 @@ const MAX_KEY_LENGTH: usize = 64;
 pub fn explain_unknown(at: &KeyPath, key: &str, value: &Value, siblings: &Map<String, Value>) -> (Issue, bool) {
     let elsewhere = all_keys();
     let exact = elsewhere.iter().find(|(_, name)| name == key);
-    let near = nearest(key, siblings.keys().map(String::as_str));
-    let near_elsewhere = nearest(key, elsewhere.iter().map(|(_, name)| name.as_str()));
+    // By its letters alone, `blockedDomains` is nearest to `allowedDomains`.
+    let usual = key.replace("blocked", "denied").replace("disallowed", "denied");
+    let near = nearest(&usual, siblings.keys().map(String::as_str));
+    let near_elsewhere = nearest(&usual, elsewhere.iter().map(|(_, name)| name.as_str()));
     let near_elsewhere = elsewhere.iter().find(|(_, name)| Some(name.as_str()) == near_elsewhere);
     let (meant, hint) = match (exact, near, near_elsewhere) {
         (Some((path, name)), ..) => (name.as_str(), format!("; it belongs at {path}")),

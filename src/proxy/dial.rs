@@ -63,7 +63,8 @@ pub async fn through(
     trust: &Trust,
     policy: &Policy,
 ) -> io::Result<Stream> {
-    let tcp = any(resolve(&parent.address.host, parent.address.port).await?).await?;
+    let reached = async { any(resolve(&parent.address.host, parent.address.port).await?).await }.await;
+    let tcp = reached.map_err(|error| io::Error::new(error.kind(), format!("the parent proxy: {error}")))?;
     let handshake = async {
         let mut stream = match (parent.protocol, target) {
             (Protocol::Socks, Some(target)) => return socks_tunnel(tcp, parent, target).await,

@@ -22,6 +22,7 @@ use crate::policy::network::{Listing, NOT_LISTED};
 use crate::{Error, Result, backend};
 
 const MAX_READ: u64 = 512 << 20;
+const ALWAYS_OPEN: [&str; 4] = ["/dev/null", "/dev/zero", "/dev/random", "/dev/urandom"];
 
 #[cfg(target_os = "linux")]
 const TO_PASS_THROUGH: OFlags = OFlags::PATH;
@@ -53,6 +54,9 @@ impl Sandbox {
             Question::Write(path) => (Access::Write, path),
         };
         let (files, real) = self.locate(path)?;
+        if ALWAYS_OPEN.iter().any(|device| real == Path::new(device)) {
+            return Ok(Verdict { allowed: true, reason: "every command has this device".into(), grant: None });
+        }
         let allowing = [(access == Access::Read).then_some(&files.rules.allow_read), Some(&files.rules.allow_write)];
         let source =
             allowing.into_iter().flatten().find_map(|set| set.deepest(&real)).map(|hit| hit.rule.source.clone());
@@ -86,6 +90,9 @@ impl Sandbox {
     pub fn write_file(&self, path: &str, bytes: &[u8]) -> Result<()> {
         let (files, real) = self.permit(Access::Write, path)?;
         let write = || {
+            if path.ends_with('/') {
+                return Err(Errno::ISDIR.into());
+            }
             let may_create = |folder: &Path| files.rules.check_write(folder).is_ok();
             let mut file = open_without_links(&real, OFlags::WRONLY | OFlags::CREATE, 0o666, may_create)?;
             file.set_len(0)?;

@@ -26,6 +26,7 @@ pub fn suspect(config: &Config, found: &mut Findings) {
         |name| protected::is_name(name),
         "not an always-protected name",
     );
+    found.expect(config.home.as_deref() != Some(""), "home", EMPTY_PATH);
     let depth = config.mandatory_deny_search_depth;
     found.expect(depth.is_none_or(|depth| (1..=10).contains(&depth)), "mandatoryDenySearchDepth", "expected 1 to 10");
 }

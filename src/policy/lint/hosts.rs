@@ -3,7 +3,8 @@
 use crate::policy::host::{Destination, Host, HostPattern, Hosts, split_port};
 
 pub const EXPECTED_HOST: &str = "expected a name such as \"example.com\", a wildcard such as \"*.example.com\", \
-                                 \"localhost\" or an IP address (IPv6 in brackets); \"*\" and \"*.com\" are too broad";
+                                 \"localhost\" or an IP address (IPv6 in brackets), with any port from 1 to \
+                                 65535; \"*\" and \"*.com\" are too broad";
 
 /// A host pattern that is not too broad, with no port.
 pub fn is_domain(text: &str) -> bool {

@@ -1,0 +1,65 @@
+'use strict'
+// Checks what a sandbox's methods are given, before anything starts.
+
+const { failure } = require('./host.js')
+
+/** @typedef {[expected: string, holds: (value: any) => boolean]} Kind */
+
+/** @type {Kind} */
+const TEXT = ['text', (value) => typeof value === 'string']
+/** @type {Kind} */
+const OBJECT = ['an object', (value) => typeof value === 'object' && value !== null && !Array.isArray(value)]
+/** @type {Kind} */
+const DATA = ['text or bytes', (value) => typeof value === 'string' || ArrayBuffer.isView(value)]
+/** @type {Kind} */
+const SIGNAL = ['an AbortSignal', (value) => value === null || typeof value.throwIfAborted === 'function']
+/** @type {Kind} */
+const AMOUNT = ['a number, 0 or above', (value) => typeof value === 'number' && value >= 0]
+
+/** @type {Record<string, Kind>} */
+const OF_COMMAND = {
+  commandId: TEXT,
+  cwd: ['a path', (value) => value === null || typeof value === 'string' || value instanceof URL],
+  env: OBJECT,
+  limits: OBJECT,
+  policy: OBJECT,
+}
+/** @type {Record<string, Kind>} */
+const OF_EXEC = {
+  ...OF_COMMAND,
+  input: DATA,
+  signal: SIGNAL,
+  onOutput: ['a function', (value) => typeof value === 'function'],
+  keepBytes: AMOUNT,
+}
+/** @type {Record<string, Kind>} */
+const OF_SHELL_RUN = {
+  timeoutMs: ['a number above 0', (value) => typeof value === 'number' && value > 0],
+  signal: SIGNAL,
+  keepBytes: AMOUNT,
+}
+
+/**
+ * @param {string} name
+ * @param {unknown} value
+ * @param {Kind} kind
+ */
+function expect(name, value, [expected, holds]) {
+  if (!holds(value)) throw failure('ERR_POLICY', `${name}: expected ${expected}`)
+}
+
+/**
+ * Refuses an unknown option too: a misspelt `limits` must not run the command without them.
+ * @param {object} options
+ * @param {Record<string, Kind>} known
+ */
+function checkOptions(options, known) {
+  expect('options', options, OBJECT)
+  for (const [name, value] of Object.entries(options)) {
+    if (!Object.hasOwn(known, name))
+      throw failure('ERR_POLICY', `${name}: unknown option; expected one of ${Object.keys(known).join(', ')}`)
+    if (value !== undefined) expect(name, value, known[name])
+  }
+}
+
+module.exports = { AMOUNT, checkOptions, DATA, expect, OBJECT, OF_COMMAND, OF_EXEC, OF_SHELL_RUN, TEXT }

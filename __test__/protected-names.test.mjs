@@ -251,6 +251,15 @@ test('a submodule can be worked in, and its config and hooks hold', async (t) =>
     await fails(box.exec(`echo >> ${file}`), file)
 })
 
+test('a linked worktree is guarded however deep it lies', async (t) => {
+  workspace(t)
+  await onHost(`${REPOSITORY} && git worktree add -q .claude/worktrees/task`)
+  const box = await sandbox(t, WITH_GIT)
+  await succeeds(box.exec('cd .claude/worktrees/task && echo > new && git add new && git commit -qm new'))
+  for (const file of ['.claude/worktrees/task/.git', '.claude/worktrees/task/.mcp.json', '.git/worktrees/task/gitdir'])
+    await fails(box.exec(`echo >> ${file}`), file)
+})
+
 test('git.worktree lets a linked worktree commit to its own branch only', async (t) => {
   workspace(t)
   await onHost(`cd ../outside && ${REPOSITORY} && git worktree add -q -b agent ../work`)
@@ -258,6 +267,10 @@ test('git.worktree lets a linked worktree commit to its own branch only', async 
   await fails((await sandbox(t, WITH_GIT)).exec(commit))
   const box = await sandbox(t, [WITH_GIT, { git: { worktree: true } }])
   await succeeds(box.exec(commit))
+  assert.doesNotMatch(
+    await succeeds(box.exec('ls -A ../outside/.git ../outside/.git/worktrees/work')),
+    /modules|bashrc/,
+  )
   const refused = [
     'git update-ref refs/heads/main HEAD',
     'git config core.pager x',

@@ -51,7 +51,7 @@ test('a root that is made to look like a repository is still searched', async (t
 
 test('a repository with no hooks folder stays one without its HEAD', async (t) => {
   workspace(t)
-  execSync('git init -q --bare --template= store')
+  execSync('git init -q --bare --template= store && sed -i "1i # a remark" store/config')
   const box = await sandbox(t, { filesystem: { allowWrite: ['store'] } })
   await succeeds(box.exec('mv store/HEAD store/H'))
   await fails(box.exec('echo x >> store/config'))
@@ -70,10 +70,21 @@ test("the way from a .git file to its repository's config cannot be changed", as
   execSync('git init -q --bare a/b/c/d/store')
   writeTree('a/b/c/d/store/worktrees/one', { commondir: '../..\n' })
   const box = await sandbox(t, writable())
-  await succeeds(box.exec('echo x > link/store/description'))
+  await succeeds(box.exec('echo x > link/store/description && touch link/store/worktrees/one/config'))
   await fails(box.exec('rm link'))
   await fails(box.exec('echo x > link/store/config'))
   assert.match(read('link/store/config'), /^\[core\]/)
+})
+
+test("a long chain of git's pointers is followed to its end", async (t) => {
+  const chain = Array.from({ length: 8000 }, (_, n) => [`a/b/c/worktrees/${n}/commondir`, `../${n + 1}`])
+  const last = 'a/b/c/worktrees/8000'
+  workspace(t, { ...Object.fromEntries(chain), [`${last}/config`]: '', '.git': 'gitdir: a/b/c/worktrees/0' })
+  const box = await sandbox(t, writable())
+  assert.deepEqual(
+    ['other', 'config'].map((name) => box.check({ write: `${last}/${name}` }).allowed),
+    [true, false],
+  )
 })
 
 test('closing a folder does not hide the project in it from the search', async (t) => {

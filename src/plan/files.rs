@@ -63,7 +63,8 @@ impl FilePlan {
         let roots = if files.is_disabled() { Vec::new() } else { plan.add_allows(policy, surroundings) };
         plan.add_matches(scanner);
         if !is_writable_by_default {
-            protected::guard(&mut plan, policy, &roots, scanner);
+            let git_folder = surroundings.worktree.as_ref().map(|worktree| worktree.own_folder.clone());
+            protected::guard(&mut plan, policy, &roots, git_folder, scanner);
         }
         for file in &surroundings.own_files {
             let rule = PathRule::literal(file, "the protection of Cordon's own files, its settings and its audit log");
@@ -198,7 +199,7 @@ impl FilePlan {
         let given = self.follow_allows(given, &plantable);
         let unguarded = self.follow_allows(unguarded, &plantable);
         let holds_home = |rule: &&PathRule| links::resolve(&policy.origin.home).real.starts_with(rule.base());
-        let mut roots: Vec<PathBuf> =
+        let roots: Vec<PathBuf> =
             given.iter().chain(unguarded.iter().filter(holds_home)).map(|rule| rule.base().into()).collect();
         self.rules.allow_write.extend(given.into_iter().chain(unguarded));
 
@@ -209,7 +210,6 @@ impl FilePlan {
 
         if let Some(worktree) = &surroundings.worktree {
             worktree.open(self);
-            roots.push(worktree.own_folder.clone());
         }
         roots
     }

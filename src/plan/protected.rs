@@ -22,14 +22,16 @@ struct Guard<'a> {
     plan: &'a mut FilePlan,
     policy: &'a Policy,
     scanner: &'a Scanner,
-    seen_repositories: HashSet<PathBuf>,
+    /// Those still to be guarded. Each can point to more, in a chain as long as a command likes.
+    repositories: Vec<PathBuf>,
 }
 
-pub fn guard(plan: &mut FilePlan, policy: &Policy, roots: &[PathBuf], scanner: &Scanner) {
+/// `git_folder` is the part of a repository that `git.worktree` opens.
+pub fn guard(plan: &mut FilePlan, policy: &Policy, roots: &[PathBuf], git_folder: Option<PathBuf>, scanner: &Scanner) {
     // The project may lie deeper in a writable root than the search goes.
     let project = Some(links::resolve(&policy.cwd).real)
         .filter(|cwd| roots.iter().any(|root| cwd.starts_with(root) && cwd != root));
-    let mut guard = Guard { plan, policy, scanner, seen_repositories: HashSet::new() };
+    let mut guard = Guard { plan, policy, scanner, repositories: Vec::from_iter(git_folder) };
     let depth = policy.config.mandatory_deny_search_depth.unwrap_or(DEFAULT_SEARCH_DEPTH).clamp(1, 10);
     for root in roots.iter().chain(&project) {
         if !root.is_dir() {
@@ -38,22 +40,27 @@ pub fn guard(plan: &mut FilePlan, policy: &Policy, roots: &[PathBuf], scanner: &
             guard.plan.protect_links(&PathRule::literal(root, source), &links::resolve(root));
             continue;
         }
-        if is_repository(root) {
-            guard.repository(root);
-        }
+        guard.repositories.extend(is_repository(root).then(|| root.clone()));
         // Even then, since a command can make any folder look like one.
         guard.search(root, depth);
+    }
+    let mut seen = HashSet::new();
+    while let Some(folder) = guard.repositories.pop() {
+        if seen.insert(folder.clone()) {
+            guard.repository(&folder);
+        }
     }
 }
 
 /// A command can move HEAD away for a while, but not the protected files, nor the root itself.
 fn is_repository(root: &Path) -> bool {
     let has = |name: &str| root.join(name).symlink_metadata().is_ok();
+    let is_gits = |text: Vec<u8>| String::from_utf8_lossy(&text).contains("repositoryformatversion");
     root.as_os_str().as_encoded_bytes().ends_with(b".git") && !has(".git")
         || has("commondir")
         || has("HEAD") && has("objects")
         || root.join("config").is_file()
-            && (root.join("hooks").is_dir() || worktree::read_pointer(&root.join("config"), "[core]").is_some())
+            && (root.join("hooks").is_dir() || worktree::read_start(&root.join("config")).is_some_and(is_gits))
 }
 
 fn names() -> impl Iterator<Item = (&'static str, Placeholder)> {
@@ -95,29 +102,44 @@ impl Guard<'_> {
         if entry.real.is_dir() {
             let links = entry.links.iter().map(|link| PathRule::literal(link, source(GIT_FILE)));
             self.plan.rules.protected.extend(links);
-            return self.repository(&entry.real);
+            return self.repositories.push(entry.real);
         }
         self.protect(folder, GIT_FILE, GIT_FILE, Placeholder::File);
-        self.follow(folder, worktree::read_pointer(&entry.real, "gitdir: "));
+        let target = self.follow(folder, &entry.real, "gitdir: ");
+        self.repositories.extend(target);
     }
 
-    /// Guards the repository that one of git's files in `folder` points to, and the way there.
-    fn follow(&mut self, folder: &Path, target: Option<PathBuf>) {
-        if let Some(target) = target.map(|target| links::resolve_from(folder, &target)) {
-            self.plan.protect_links(&PathRule::literal(folder, source(GIT_FILE)), &target);
-            self.repository(&target.real);
+    /// Where one of git's pointer files in `folder` leads. The way there is protected.
+    fn follow(&mut self, folder: &Path, pointer: &Path, prefix: &str) -> Option<PathBuf> {
+        let target = links::resolve_from(folder, &worktree::read_pointer(pointer, prefix)?);
+        self.plan.protect_links(&PathRule::literal(folder, source(GIT_FILE)), &target);
+        Some(target.real)
+    }
+
+    /// Guards the worktree that `folder` serves, which may lie deeper than the search goes.
+    fn linked_worktree(&mut self, folder: &Path) {
+        let Some(file) = self.follow(folder, &folder.join("gitdir"), "") else { return };
+        let is_one = |_: &&Path| file.ends_with(GIT_FILE) && self.plan.may_be_written(&file) && file.is_file();
+        if let Some(top) = file.parent().filter(is_one) {
+            self.protect(folder, "gitdir", GIT_FILE, Placeholder::File);
+            self.protect_names(top, &[GIT_FILE.into()], false);
         }
     }
 
     /// Guards a `.git` folder, a submodule's, or a worktree's share of one.
     fn repository(&mut self, folder: &Path) {
-        if !folder.is_dir() || !self.plan.may_be_written(folder) || !self.seen_repositories.insert(folder.to_owned()) {
+        let common = self.follow(folder, &folder.join("commondir"), "");
+        self.repositories.extend(common.filter(|common| self.plan.rules.allow_write.covers(common)));
+        if !folder.is_dir() || !self.plan.may_be_written(folder) {
             return;
         }
         self.protect(folder, "config.worktree", GIT_CONFIG, Placeholder::File);
         self.protect(folder, "commondir", GIT_COMMONDIR, Placeholder::Dot);
-        if folder.parent().is_some_and(|parent| parent.ends_with("worktrees")) && !folder.join("config").exists() {
-            return self.follow(folder, worktree::read_pointer(&folder.join("commondir"), ""));
+        if folder.parent().is_some_and(|parent| parent.ends_with("worktrees")) {
+            self.linked_worktree(folder);
+            if !folder.join("config").exists() {
+                return;
+            }
         }
         self.protect(folder, "config", GIT_CONFIG, Placeholder::File);
         self.protect(folder, "hooks", GIT_HOOKS, Placeholder::Folder);
@@ -144,7 +166,7 @@ impl Guard<'_> {
             match marks.iter().any(|mark| mark.as_ref().is_ok_and(|status| !status.is_dir())) {
                 true => {
                     self.plan.rules.git_stored.insert(PathRule::literal(&folder, ""));
-                    self.repository(&folder);
+                    self.repositories.push(folder);
                 }
                 false if depth > 1 || folder.read_dir().is_err() => {
                     self.repositories_under(&folder, depth.saturating_sub(1))

@@ -71,11 +71,16 @@ fn branch_of(folder: &Path) -> Option<PathBuf> {
     branch.components().all(|part| matches!(part, Component::Normal(_))).then_some(branch)
 }
 
-/// The path that one of git's one-line files holds. A command may have left a FIFO or a huge file there.
-pub(super) fn read_pointer(file: &Path, prefix: &str) -> Option<PathBuf> {
+/// A command may have left a FIFO or a huge file there.
+pub(super) fn read_start(file: &Path) -> Option<Vec<u8>> {
     let opened = File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOFOLLOW).open(file).ok()?;
     let mut text = Vec::new();
-    opened.take(4096).read_to_end(&mut text).ok()?;
+    opened.take(4096).read_to_end(&mut text).ok().map(|_| text)
+}
+
+/// The path that one of git's one-line files holds.
+pub(super) fn read_pointer(file: &Path, prefix: &str) -> Option<PathBuf> {
+    let text = read_start(file)?;
     let path = text.strip_prefix(prefix.as_bytes())?.trim_ascii_end();
     (!path.is_empty()).then(|| OsStr::from_bytes(path).into())
 }

@@ -131,6 +131,13 @@ describe('the packages', () => {
     assert.deepEqual([stdout.trim(), stderr], [version, ''])
   })
 
+  test("a placeholder in the platform package's nearest place is passed over", async (t) => {
+    const nearer = join(project, 'node_modules/cordon-sandbox/node_modules')
+    writeTree(nearer, { [PLATFORM_PACKAGE]: '' })
+    t.after(() => fs.rmSync(nearer, { recursive: true }))
+    await assertWorks(project, 'cordon-sandbox')
+  })
+
   test('a lost run bit is mended', async () => {
     fs.chmodSync(binary('cordon'), 0o644)
     assert.equal(await succeeds(run(['node_modules/.bin/srt', '-c', 'echo ran'], { cwd: project, env })), 'ran')
@@ -172,6 +179,7 @@ describe('the packages', () => {
       assert.deepEqual(written, ['open'])
       assert.match(executable, /cordon-unpacked/)
       assert.equal(fs.existsSync(executable), false)
+      assert.equal(await succeeds(node(away, '--frozen-intrinsics', bundle, 'echo ran')), 'ran')
     })
   }
 

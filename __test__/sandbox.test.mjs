@@ -58,6 +58,7 @@ test("a refused write's grant is enough, also where that takes the folder", asyn
     assert.deepEqual(grant, { filesystem: { allowWrite: [granted] } }, command)
     await succeeds(box.exec(command, { cwd: outside, policy: grant }))
   }
+  assert.equal((await fails(box.exec('ln -s old ~/link'))).violations[0].grant, undefined)
 })
 
 test('two sandboxes share neither a temporary folder nor a private home', async (t) => {
@@ -322,7 +323,14 @@ test('a deny that only a shell would expand is warned of', async (t) => {
 
 test("input does not make bash run the host's .bashrc", async (t) => {
   workspace(t, { '../home/.bashrc': 'echo from bashrc' })
-  assert.equal(await succeeds((await sandbox(t)).exec('cat', { input: 'given' })), 'given')
+  const box = await sandbox(t, { env: { keep: ['SHLVL'] } })
+  for (const env of [{ PATH: process.env.PATH }, { PATH: process.env.PATH, SHLVL: '0' }]) {
+    const { command, args } = box.wrapArgv(['bash', '-c', 'cat'])
+    assert.equal(
+      await succeeds(run([command, ...args], { input: 'given', env: { ...env, HOME: process.env.HOME } })),
+      'given',
+    )
+  }
 })
 
 test('a command that cannot start rejects with the cause', async (t) => {

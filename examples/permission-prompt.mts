@@ -28,9 +28,11 @@ await using sandbox = await createSandbox(
 let result = await sandbox.exec(command)
 while (result.exitCode !== 0) {
   // What a deny or a protected name refused has no grant, so nobody is asked about it.
-  const refused = result.violations.find(({ kind, grant }) => kind === 'write' && grant)
-  if (!refused?.grant || !(await confirm(`write ${refused.target}`))) break
-  sandbox.update(refused.grant)
+  const grant = result.violations.find(({ kind, grant }) => kind === 'write' && grant)?.grant
+  // Not the violation's target: to remove a file, the grant opens its folder.
+  const [entry] = grant?.filesystem?.allowWrite ?? []
+  if (!grant || !(await confirm(`write ${typeof entry === 'string' ? entry : entry.path}`))) break
+  sandbox.update(grant)
   result = await sandbox.exec(command)
 }
 terminal.close()

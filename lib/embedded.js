@@ -27,6 +27,7 @@ function bundleFiles() {
 
 /** Those of the last three calls, which are all Cordon's. */
 function callingFiles() {
+  if (Object.isFrozen(Error)) return []
   const { prepareStackTrace, stackTraceLimit } = Error
   try {
     Error.prepareStackTrace = (_, calls) => calls.map((call) => call.getFileName()).join('\0')

@@ -81,7 +81,8 @@ function loadInstalled(root) {
   for (const folder of placesOfPackage(root)) {
     // The places that are passed over count too: what appeared in one would be loaded next time.
     ownFiles.push(folder)
-    if (!fs.existsSync(folder)) continue
+    // A file there is the placeholder of a command that is running.
+    if (!fs.existsSync(`${folder}/`)) continue
     checkVersion(folder, versionOfPackage(folder), REINSTALL)
     return loadFrom(fs.realpathSync.native(folder), ownFiles, REINSTALL)
   }

@@ -12,30 +12,33 @@ const OBJECT = ['an object', (value) => typeof value === 'object' && value !== n
 /** @type {Kind} */
 const DATA = ['text or bytes', (value) => typeof value === 'string' || ArrayBuffer.isView(value)]
 /** @type {Kind} */
-const SIGNAL = ['an AbortSignal', (value) => value === null || typeof value.throwIfAborted === 'function']
+const SIGNAL = ['an AbortSignal', (value) => typeof value?.throwIfAborted === 'function']
 /** @type {Kind} */
 const AMOUNT = ['a number, 0 or above', (value) => typeof value === 'number' && value >= 0]
+
+/** @type {(kind: Kind) => Kind} */
+const orNull = ([expected, holds]) => [expected, (value) => value === null || holds(value)]
 
 /** @type {Record<string, Kind>} */
 const OF_COMMAND = {
   commandId: TEXT,
-  cwd: ['a path', (value) => value === null || typeof value === 'string' || value instanceof URL],
+  cwd: orNull(['a path', (value) => typeof value === 'string' || value instanceof URL]),
   env: OBJECT,
-  limits: OBJECT,
+  limits: orNull(OBJECT),
   policy: OBJECT,
 }
 /** @type {Record<string, Kind>} */
 const OF_EXEC = {
   ...OF_COMMAND,
   input: DATA,
-  signal: SIGNAL,
-  onOutput: ['a function', (value) => typeof value === 'function'],
+  signal: orNull(SIGNAL),
+  onOutput: orNull(['a function', (value) => typeof value === 'function']),
   keepBytes: AMOUNT,
 }
 /** @type {Record<string, Kind>} */
 const OF_SHELL_RUN = {
   timeoutMs: ['a number above 0', (value) => typeof value === 'number' && value > 0],
-  signal: SIGNAL,
+  signal: orNull(SIGNAL),
   keepBytes: AMOUNT,
 }
 

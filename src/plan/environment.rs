@@ -113,7 +113,9 @@ impl Environment {
     ) -> Variables {
         let mut variables: Variables = inherited.filter(|(name, _)| self.keeps(name)).collect();
         // At level 0, and with a socket for its input as Node gives, bash takes itself for sshd's and runs ~/.bashrc.
-        variables.entry("SHLVL".into()).or_insert_with(|| "1".into());
+        if variables.get(OsStr::new("SHLVL")).is_none_or(|level| level == "0") {
+            variables.insert("SHLVL".into(), "1".into());
+        }
         variables.extend(
             proxy.into_iter().flat_map(ProxyAddress::variables).map(|(name, value)| (name.into(), value.into())),
         );

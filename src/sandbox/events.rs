@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::outcome::{Backend, Limit, Usage};
+use crate::plan::links;
 use crate::policy::files::{Access, Denial};
 use crate::policy::glob::Glob;
 use crate::policy::host::Destination;
@@ -119,9 +120,9 @@ impl Violation {
         }
     }
 
-    pub fn of_file(access: Access, path: &Path, denial: &Denial) -> Self {
+    pub fn of_file(access: Access, path: &Path, denial: &Denial, home: &Path) -> Self {
         let kind = if access == Access::Read { Kind::Read } else { Kind::Write };
-        Self::new(kind, path.display().to_string(), &denial.to_string(), file_grant(path, denial))
+        Self::new(kind, path.display().to_string(), &denial.to_string(), file_grant(path, denial, home))
     }
 
     /// In srt's form.
@@ -138,10 +139,13 @@ impl Violation {
     }
 }
 
-pub fn file_grant(path: &Path, denial: &Denial) -> Option<Value> {
+/// One name is not worth the whole of `home`.
+pub fn file_grant(path: &Path, denial: &Denial, home: &Path) -> Option<Value> {
     let (access, path) = match denial {
         Denial::Unlisted(access) => (*access, path),
-        Denial::UnlistedFolder => (Access::Write, path.parent()?),
+        Denial::UnlistedFolder => {
+            (Access::Write, path.parent().filter(|it| !links::resolve(home).real.starts_with(it))?)
+        }
         Denial::Rule(_) => return None,
     };
     let path = path.to_str()?;

@@ -66,7 +66,11 @@ impl Sandbox {
                 reason: source.map_or("no rule hides it".into(), |it| format!("allowed by {it}")),
                 grant: None,
             },
-            Err(denial) => Verdict { allowed: false, reason: denial.to_string(), grant: file_grant(&real, &denial) },
+            Err(denial) => Verdict {
+                allowed: false,
+                reason: denial.to_string(),
+                grant: file_grant(&real, &denial, &self.policy().origin.home),
+            },
         })
     }
 

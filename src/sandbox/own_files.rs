@@ -31,7 +31,7 @@ fn ways_in(install: &Path) -> Vec<PathBuf> {
     let mut found: Vec<PathBuf> = COMMANDS.iter().map(|name| install.join(name)).filter(|it| it.exists()).collect();
     let mut is_tried = found.iter().any(|command| command.is_symlink());
     for package in PACKAGES.map(|name| install.join(name)) {
-        let exists = package.exists();
+        let exists = package.is_dir();
         found.extend((exists || is_tried).then_some(package));
         is_tried &= !exists;
     }
@@ -42,7 +42,7 @@ fn ways_in(install: &Path) -> Vec<PathBuf> {
 fn places_of(platform_package: &Path, main: &Path) -> Vec<PathBuf> {
     let mut places = Vec::new();
     for place in installs_above(main).map(|install| install.join(platform_package.file_name().unwrap_or_default())) {
-        let is_there = place.exists();
+        let is_there = place.is_dir();
         places.push(place);
         if is_there {
             break;

@@ -293,7 +293,9 @@ fn hear_log(command: &Arc<Command>, plan: &Plan) -> Option<Arc<backend::Listener
 
 fn note(command: &Command, report: Report) {
     match report {
-        Report::File { access, path, denial } => command.record(Violation::of_file(access, Path::new(&path), &denial)),
+        Report::File { access, path, denial } => {
+            command.record(Violation::of_file(access, Path::new(&path), &denial, &command.policy().origin.home))
+        }
         Report::UnixSocket(path) => {
             let grant = path
                 .to_str()

@@ -260,6 +260,28 @@ test('a linked worktree is guarded however deep it lies', async (t) => {
     await fails(box.exec(`echo >> ${file}`), file)
 })
 
+test('a linked worktree is guarded when its repository cannot be written', async (t) => {
+  workspace(t)
+  await onHost(`(cd ../outside && ${REPOSITORY} && git worktree add -q ../work) && git worktree add -q a/b/c/task`)
+  for (const worktree of [false, true]) {
+    const box = await sandbox(t, [WITH_GIT, { git: { worktree } }])
+    await succeeds(box.exec('echo > a/b/c/task/new'))
+    for (const file of ['a/b/c/task/.git', 'a/b/c/task/.mcp.json']) await fails(box.exec(`echo >> ${file}`), file)
+  }
+})
+
+test("the config and hooks of a linked worktree's submodules hold", async (t) => {
+  workspace(t)
+  const submodule = 'git -c protocol.file.allow=always submodule -q'
+  await onHost(`(cd ../outside && ${REPOSITORY}) && ${REPOSITORY} && ${submodule} add "$PWD/../outside" sub &&
+    git commit -qm sub && git worktree add -q a/b/c/bare && git worktree add -q a/b/c/task &&
+    cd a/b/c/task && ${submodule} update --init`)
+  const box = await sandbox(t, WITH_GIT)
+  await succeeds(box.exec('cd a/b/c/task/sub && echo > new && git add new && git commit -qm new'))
+  for (const file of ['task/modules/sub/config', 'task/modules/sub/hooks/pre-commit', 'bare/modules/sub/config'])
+    await fails(box.exec(`cd .git/worktrees && mkdir -p $(dirname ${file}) && echo >> ${file}`), file)
+})
+
 test('git.worktree lets a linked worktree commit to its own branch only', async (t) => {
   workspace(t)
   await onHost(`cd ../outside && ${REPOSITORY} && git worktree add -q -b agent ../work`)
@@ -267,10 +289,8 @@ test('git.worktree lets a linked worktree commit to its own branch only', async 
   await fails((await sandbox(t, WITH_GIT)).exec(commit))
   const box = await sandbox(t, [WITH_GIT, { git: { worktree: true } }])
   await succeeds(box.exec(commit))
-  assert.doesNotMatch(
-    await succeeds(box.exec('ls -A ../outside/.git ../outside/.git/worktrees/work')),
-    /modules|bashrc/,
-  )
+  assert.doesNotMatch(await succeeds(box.exec('ls -A ../outside/.git')), /modules|bashrc/)
+  assert.doesNotMatch(await succeeds(box.exec('ls -A ../outside/.git/worktrees/work')), /hooks|bashrc/)
   const refused = [
     'git update-ref refs/heads/main HEAD',
     'git config core.pager x',

@@ -87,6 +87,38 @@ test("a long chain of git's pointers is followed to its end", async (t) => {
   )
 })
 
+test('a pointer through more links than git follows leads nowhere', async (t) => {
+  const tooMany = `../../${'l/'.repeat(40)}`
+  workspace(t, {
+    ...Object.fromEntries(['l', 'a', 'b'].map((name) => [`.git/${name}`, { link: '.' }])),
+    '.git/worktrees/a/commondir': `${tooMany}a`,
+    '.git/worktrees/b/commondir': `${tooMany}b`,
+  })
+  const box = await sandbox(t, writable())
+  await succeeds(box.exec('echo x > .git/description'))
+  await fails(box.exec('echo x > .git/config'))
+})
+
+test("closing a worktree's share of the repository does not hide the worktree", async (t) => {
+  const top = 'a/b/c/task'
+  const { path } = workspace(t, {
+    '.git/worktrees/task/commondir': '../..',
+    '.git/worktrees/task/gitdir': `../../../${top}/.git`,
+    [`${top}/.git`]: 'gitdir: ../../../.git/worktrees/task',
+  })
+  const box = await sandbox(t, writable({ allowGitConfig: true }))
+  for (const [mode, folder] of [
+    ['0', '.git/worktrees/task'],
+    ['400', '.git/worktrees/task'],
+    ['300', '.git/worktrees'],
+  ]) {
+    await succeeds(box.exec(`chmod ${mode} ${folder}`))
+    const writing = box.exec(`echo x > ${top}/.mcp.json`)
+    const refused = isRoot ? fails(writing) : assert.rejects(writing, { message: /worktrees.*chmod/ })
+    await refused.finally(() => fs.chmodSync(path(folder), 0o755))
+  }
+})
+
 test('closing a folder does not hide the project in it from the search', async (t) => {
   const { work, path } = workspace(t, { 'a/b/c/d/project/.bashrc': '' })
   const box = await sandbox(t, { cwd: 'a/b/c/d/project', filesystem: { allowWrite: [work] } })

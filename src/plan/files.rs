@@ -125,6 +125,14 @@ impl FilePlan {
         self.rules.deny_write.extend(links);
     }
 
+    /// Write-protects a folder that could not be looked into, and that may point to others.
+    pub(super) fn protect_closed(&mut self, rule: PathRule) {
+        if links::is_own(rule.base()) {
+            self.closed.push((rule.base().to_owned(), rule.source.to_string()));
+        }
+        self.rules.protected.insert(rule);
+    }
+
     fn note_placeholder(&mut self, path: &Path, placeholder: Placeholder) {
         if placeholder != Placeholder::File {
             self.placeholders.insert(path.into(), placeholder);

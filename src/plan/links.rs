@@ -13,12 +13,14 @@ const MAX_LINKS: usize = 40;
 
 #[derive(Debug)]
 pub struct Resolved {
-    /// Has no link in it. From the first name that is missing, it is the path as written.
+    /// Has no link in it, unless the way is endless. From the first name that is missing, it is the path as written.
     pub real: PathBuf,
     /// Where each link on the way really is.
     pub links: Vec<PathBuf>,
     /// A folder of the user's own that could not be entered, and so may hold a link that was missed.
     pub closed: Option<PathBuf>,
+    /// There are more links on the way than the kernel follows.
+    pub is_endless: bool,
 }
 
 pub fn resolve(path: &Path) -> Resolved {
@@ -27,7 +29,7 @@ pub fn resolve(path: &Path) -> Resolved {
 
 /// `start` must be a real path already.
 pub fn resolve_from(start: &Path, path: &Path) -> Resolved {
-    let mut resolved = Resolved { real: start.to_owned(), links: Vec::new(), closed: None };
+    let mut resolved = Resolved { real: start.to_owned(), links: Vec::new(), closed: None, is_endless: false };
     let mut pending: Vec<OsString> = path.iter().rev().map(OsString::from).collect();
     while let Some(name) = pending.pop() {
         if name == ".." {
@@ -37,16 +39,14 @@ pub fn resolve_from(start: &Path, path: &Path) -> Resolved {
         } else if name != "." {
             resolved.real.push(name);
             match fs::read_link(&resolved.real) {
-                Ok(target) if resolved.links.len() < MAX_LINKS => {
+                Ok(_) if resolved.links.len() == MAX_LINKS => resolved.is_endless = true,
+                Ok(target) => {
                     resolved.links.push(resolved.real.clone());
                     resolved.real.pop();
                     pending.extend(target.iter().rev().map(OsString::from));
                 }
                 Err(error) if error.kind() == ErrorKind::PermissionDenied && resolved.closed.is_none() => {
-                    let is_own = |folder: &&Path| {
-                        folder.metadata().is_ok_and(|it| it.uid() == rustix::process::geteuid().as_raw())
-                    };
-                    resolved.closed = resolved.real.parent().filter(is_own).map(Path::to_owned);
+                    resolved.closed = resolved.real.parent().filter(|it| is_own(it)).map(Path::to_owned);
                 }
                 _ => {}
             }
@@ -57,6 +57,11 @@ pub fn resolve_from(start: &Path, path: &Path) -> Resolved {
         links: resolved.links.into_iter().map(true_spelling).collect(),
         ..resolved
     }
+}
+
+/// Whether a command could have changed this folder's mode.
+pub fn is_own(folder: &Path) -> bool {
+    folder.metadata().is_ok_and(|status| status.uid() == rustix::process::geteuid().as_raw())
 }
 
 /// Whether this folder can also be reached by its name in the other case.

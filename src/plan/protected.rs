@@ -24,6 +24,8 @@ struct Guard<'a> {
     scanner: &'a Scanner,
     /// Those still to be guarded. Each can point to more, in a chain as long as a command likes.
     repositories: Vec<PathBuf>,
+    /// The repositories that no command can write, whose worktrees have been guarded.
+    read_only: HashSet<PathBuf>,
 }
 
 /// `git_folder` is the part of a repository that `git.worktree` opens.
@@ -31,7 +33,8 @@ pub fn guard(plan: &mut FilePlan, policy: &Policy, roots: &[PathBuf], git_folder
     // The project may lie deeper in a writable root than the search goes.
     let project = Some(links::resolve(&policy.cwd).real)
         .filter(|cwd| roots.iter().any(|root| cwd.starts_with(root) && cwd != root));
-    let mut guard = Guard { plan, policy, scanner, repositories: Vec::from_iter(git_folder) };
+    let mut guard =
+        Guard { plan, policy, scanner, repositories: Vec::from_iter(git_folder), read_only: HashSet::new() };
     let depth = policy.config.mandatory_deny_search_depth.unwrap_or(DEFAULT_SEARCH_DEPTH).clamp(1, 10);
     for root in roots.iter().chain(&project) {
         if !root.is_dir() {
@@ -99,7 +102,7 @@ impl Guard<'_> {
 
     fn git_entry(&mut self, folder: &Path) {
         let entry = links::resolve_from(folder, Path::new(GIT_FILE));
-        if entry.real.is_dir() {
+        if entry.real.is_dir() && !entry.is_endless {
             let links = entry.links.iter().map(|link| PathRule::literal(link, source(GIT_FILE)));
             self.plan.rules.protected.extend(links);
             return self.repositories.push(entry.real);
@@ -113,7 +116,7 @@ impl Guard<'_> {
     fn follow(&mut self, folder: &Path, pointer: &Path, prefix: &str) -> Option<PathBuf> {
         let target = links::resolve_from(folder, &worktree::read_pointer(pointer, prefix)?);
         self.plan.protect_links(&PathRule::literal(folder, source(GIT_FILE)), &target);
-        Some(target.real)
+        (!target.is_endless).then_some(target.real)
     }
 
     /// Guards the worktree that `folder` serves, which may lie deeper than the search goes.
@@ -128,13 +131,17 @@ impl Guard<'_> {
 
     /// Guards a `.git` folder, a submodule's, or a worktree's share of one.
     fn repository(&mut self, folder: &Path) {
-        let common = self.follow(folder, &folder.join("commondir"), "");
-        self.repositories.extend(common.filter(|common| self.plan.rules.allow_write.covers(common)));
+        match self.follow(folder, &folder.join("commondir"), "") {
+            Some(common) if self.plan.rules.allow_write.covers(&common) => self.repositories.push(common),
+            Some(common) => self.read_only_repository(&common),
+            None => {}
+        }
         if !folder.is_dir() || !self.plan.may_be_written(folder) {
-            return;
+            return self.read_only_repository(folder);
         }
         self.protect(folder, "config.worktree", GIT_CONFIG, Placeholder::File);
         self.protect(folder, "commondir", GIT_COMMONDIR, Placeholder::Dot);
+        self.store(folder, "modules", MAX_MODULE_DEPTH);
         if folder.parent().is_some_and(|parent| parent.ends_with("worktrees")) {
             self.linked_worktree(folder);
             if !folder.join("config").exists() {
@@ -143,35 +150,46 @@ impl Guard<'_> {
         }
         self.protect(folder, "config", GIT_CONFIG, Placeholder::File);
         self.protect(folder, "hooks", GIT_HOOKS, Placeholder::Folder);
-        for (store, depth) in [("worktrees", 1), ("modules", MAX_MODULE_DEPTH)] {
-            let path = folder.join(store);
-            if !path.symlink_metadata().is_ok_and(|status| status.is_dir()) {
-                self.protect(folder, store, GIT_CONFIG, Placeholder::Folder);
-                continue;
-            }
-            if !is_open(self.policy, GIT_CONFIG) {
-                self.plan.rules.git_stores.insert(PathRule::literal(&path, source(GIT_CONFIG)));
-            }
-            self.repositories_under(&path, depth);
+        self.store(folder, "worktrees", 1);
+    }
+
+    /// Its worktrees may be writable all the same.
+    fn read_only_repository(&mut self, folder: &Path) {
+        let store = folder.join("worktrees");
+        if self.read_only.insert(folder.to_owned())
+            && let Ok(listing) = self.scanner.list(&store, "folders", |_| false)
+        {
+            listing.folders.iter().for_each(|name| self.linked_worktree(&store.join(name)));
         }
     }
 
+    /// Guards the folder in which a repository keeps those of its submodules or worktrees.
+    fn store(&mut self, folder: &Path, name: &str, depth: u8) {
+        let path = folder.join(name);
+        if !path.symlink_metadata().is_ok_and(|status| status.is_dir()) {
+            return self.protect(folder, name, GIT_CONFIG, Placeholder::Folder);
+        }
+        if !is_open(self.policy, GIT_CONFIG) {
+            self.plan.rules.git_stores.insert(PathRule::literal(&path, source(GIT_CONFIG)));
+        }
+        self.repositories_under(&path, depth);
+    }
+
     fn repositories_under(&mut self, parent: &Path, depth: u8) {
+        let closed = |folder: &Path| PathRule::literal(folder, "the protection of submodules and worktrees");
         let Ok(listing) = self.scanner.list(parent, "folders", |_| false) else {
-            return self.plan.rules.protected.insert(PathRule::literal(parent, source(GIT_CONFIG)));
+            return self.plan.protect_closed(closed(parent));
         };
         for folder in listing.folders.iter().map(|name| parent.join(name)) {
             // Going by the protected files themselves, since a command can take the others away for a while.
             let marks = ["config", "commondir"].map(|mark| folder.join(mark).symlink_metadata());
-            match marks.iter().any(|mark| mark.as_ref().is_ok_and(|status| !status.is_dir())) {
-                true => {
-                    self.plan.rules.git_stored.insert(PathRule::literal(&folder, ""));
-                    self.repositories.push(folder);
-                }
-                false if depth > 1 || folder.read_dir().is_err() => {
-                    self.repositories_under(&folder, depth.saturating_sub(1))
-                }
-                false => {}
+            if marks.iter().flatten().any(|status| !status.is_dir()) {
+                self.plan.rules.git_stored.insert(PathRule::literal(&folder, ""));
+                self.repositories.push(folder);
+            } else if marks[0].as_ref().is_err_and(|error| error.kind() == ErrorKind::PermissionDenied) {
+                self.plan.protect_closed(closed(&folder));
+            } else if depth > 1 {
+                self.repositories_under(&folder, depth - 1);
             }
         }
     }

@@ -167,6 +167,7 @@ describe('the packages', () => {
         platform: 'node',
         format,
         plugins,
+        sourcemap: 'inline',
         banner: format === 'esm' ? { js: banner } : {},
         outfile: join(away, bundle),
       })
@@ -179,7 +180,11 @@ describe('the packages', () => {
       assert.deepEqual(written, ['open'])
       assert.match(executable, /cordon-unpacked/)
       assert.equal(fs.existsSync(executable), false)
-      assert.equal(await succeeds(node(away, '--frozen-intrinsics', bundle, 'echo ran')), 'ran')
+      const frozen = node(away, '--frozen-intrinsics', 'start.mjs', tryWriting('open', bundle))
+      assert.equal(await succeeds(frozen), 'open')
+      const mapped = node(away, '--frozen-intrinsics', '--enable-source-maps', 'start.mjs', tryWriting('open', bundle))
+      if (format === 'esm') assert.match((await mapped).stderr, /the bundle cannot be found/)
+      else assert.equal(await succeeds(mapped), 'open')
     })
   }
 

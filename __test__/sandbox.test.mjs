@@ -308,6 +308,7 @@ test('a bad argument is named', async (t) => {
   ])
     await assert.rejects(async () => call(), { code: 'ERR_POLICY', message })
   await assert.rejects(box.exec(`: ${'x'.repeat(200_000)}`), { code: 'E2BIG', message: /as input/ })
+  await succeeds(box.exec('true', { cwd: null, limits: null, signal: null, onOutput: null }))
   await assert.rejects(box.writeFile('folder/', ''), { code: 'EISDIR' })
   await box.writeFile('file', new Uint16Array([0, 0x6968]).subarray(1))
   assert.deepEqual([read('file'), exists('folder'), box.check({ write: '/dev/null' }).allowed], ['hi', false, true])

@@ -18,16 +18,22 @@ const { fileURLToPath } = require('node:url')
 const PREFIX = 'cordon-unpacked'
 const ABANDONED_AFTER_MS = 60 * 60 * 1000
 
-/** The files that may hold the bundle. An ES module has no `__filename`, but the stack knows where it runs. */
+/**
+ * The files that may hold the bundle, or none if it cannot be found. An ES module has no `__filename`, but the stack
+ * knows where it runs.
+ */
 function bundleFiles() {
-  const named = [...callingFiles(), typeof __filename === 'string' ? __filename : '', process.argv[1], process.execPath]
+  const own = [...callingFiles(), ...(typeof __filename === 'string' ? [__filename] : [])]
+  if (own.length === 0) return []
+  const named = [...own, process.argv[1], process.execPath]
   const files = named.map((name) => (name?.startsWith('file:') ? fileURLToPath(name) : (name ?? '')))
   return files.filter((file) => !file.startsWith('/$bunfs/') && fs.existsSync(file) && fs.statSync(file).isFile())
 }
 
 /** Those of the last three calls, which are all Cordon's. */
 function callingFiles() {
-  if (Object.isFrozen(Error)) return []
+  // Under --frozen-intrinsics the stack comes only as text, in which a source map can hide the module's URL.
+  if (Object.isFrozen(Error)) return /^.*\n.*(file:\/\/\S+):\d+:\d+/.exec(new Error().stack ?? '')?.slice(1) ?? []
   const { prepareStackTrace, stackTraceLimit } = Error
   try {
     Error.prepareStackTrace = (_, calls) => calls.map((call) => call.getFileName()).join('\0')

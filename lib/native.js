@@ -118,6 +118,9 @@ function loadEmbedded(ownFiles) {
     const cure = `Install without --omit=optional, from a lock file that lists it, or run \`npm install ${PACKAGE}\``
     throw unsupported(`the package ${PACKAGE} is not installed`, cure)
   }
+  if (ownFiles.length === 0) {
+    throw unsupported('the bundle cannot be found, and so not protected', 'Run it without --frozen-intrinsics')
+  }
   checkVersion(PACKAGE, embedded.version, REINSTALL)
   const cure = 'Set TMPDIR to a writable folder from which programs may run'
   try {

@@ -299,7 +299,7 @@ test('a bad argument is named', async (t) => {
   for (const [call, message] of [
     [() => box.exec('true', null), /^options:/],
     [() => box.exec('true', { signal: {} }), /^signal:/],
-    [() => box.exec('true', { limits: 0 }), /limits/],
+    [() => box.exec('true', { limits: 0 }), /^limits: expected an object/],
     [() => box.spawn('true', [], { commandId: 5 }), /^commandId:/],
     [() => shell.run('true', { timeout: 5 }), /^timeout: unknown option/],
     [() => box.update([{}]), /^layer:/],

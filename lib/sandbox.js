@@ -216,7 +216,7 @@ class Sandbox extends EventEmitter {
         commandId,
         cwd: cwd instanceof URL ? fileURLToPath(cwd) : cwd,
         env: Object.fromEntries(variables),
-        layers: [policy, limits == null ? undefined : { limits }].filter((layer) => layer !== undefined),
+        layers: [policy, limits ? { limits } : undefined].filter((layer) => layer !== undefined),
       },
       this.#callbacks,
     )

@@ -3,6 +3,7 @@ import { spawn, spawnSync } from 'node:child_process'
 import { once } from 'node:events'
 import { mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
+import { CONTAINER } from './container.mjs'
 import { GROWTH } from './growth.mjs'
 import { makeRepository, root } from './set-up.mjs'
 import { BUBBLEWRAP, hosts, inTurn, many, WITHOUT_NAMESPACES, withFiles, withNetwork } from './turns.mjs'
@@ -159,6 +160,7 @@ export const MEASURES = {
   },
   ...WORK,
   ...UNDO,
+  ...CONTAINER,
   limits: {
     title: 'A build of ten C files',
     unit: 'ms',

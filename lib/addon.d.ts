@@ -107,6 +107,12 @@ export interface HostQuestion {
   commandId: string
 }
 
+/** What is known of an image and its runtime only once a container runs. */
+export interface Image {
+  hasBash: boolean
+  warnings: Array<string>
+}
+
 /** A judgement either has its result, or has stopped. After a question, run it again with one more answer. */
 export interface Judgement {
   result?: any
@@ -220,6 +226,7 @@ export class Sandbox {
   readonly id: number
   constructor(host: Host, layers: Array<unknown>, origin: Origin, asks: boolean, approves: boolean)
   enforcement(): import('../index.js').Enforcement
+  startContainer(): Promise<Image | null>
   launcher(options: unknown, layers: Array<unknown>): Launcher
   /** Gives this run the policy of now. Call it before starting the launcher, and `removeChild` after its exit. */
   addChild(run: number): void

@@ -6,7 +6,7 @@ const { getHost } = require('./host.js')
 /** @type {typeof import('../index.js').createSandbox} */
 async function createSandbox(policy, callbacks) {
   const { Sandbox } = require('./sandbox.js')
-  return new Sandbox(Array.isArray(policy) ? policy : [policy], callbacks ?? {})
+  return Sandbox.open(Array.isArray(policy) ? policy : [policy], callbacks ?? {})
 }
 
 /** @type {typeof import('../index.js').probe} */

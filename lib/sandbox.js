@@ -43,6 +43,25 @@ class Sandbox extends FileTools {
   #jobs = new Set()
   /** @type {Promise<void> | undefined} */
   #closing
+  /** Set if commands run in a container. @type {import('./addon').Image | null} */
+  #image = null
+
+  /**
+   * @param {import('../index.js').Policy[]} layers
+   * @param {import('../index.js').Callbacks} callbacks
+   */
+  static async open(layers, callbacks) {
+    const sandbox = new Sandbox(layers, callbacks)
+    if (sandbox.enforcement.backend !== 'container') return sandbox
+    try {
+      sandbox.#image = await sandbox.#native.startContainer()
+    } catch (error) {
+      await sandbox.close()
+      throw error
+    }
+    sandbox.enforcement.warnings.push(...(sandbox.#image?.warnings ?? []))
+    return sandbox
+  }
 
   /**
    * @param {import('../index.js').Policy[]} layers
@@ -148,7 +167,8 @@ class Sandbox extends FileTools {
   /** @type {Api['shell']} */
   async shell(options = {}) {
     checkOptions(options, { ...OF_COMMAND, shell: TEXT })
-    const owner = { native: this.#native, policyListeners: this.#policyListeners, start: this.#start.bind(this) }
+    const start = this.#start.bind(this)
+    const owner = { native: this.#native, image: this.#image, policyListeners: this.#policyListeners, start }
     return require('./shell.js').Shell.open(owner, options)
   }
 

@@ -13,6 +13,9 @@ const { basename } = require('node:path')
  * @property {string} setUp Defines `__cordon_report ID`, which answers with the last run's status and the folder, and
  *   `__cordon_state`, which answers with one record for each part of the state: a name, a newline, and code to restore it.
  * @property {string} run Runs `$__cordon_text` on the terminal, and leaves its status in `$__cordon_status`.
+ * @property {[before: string, after: string]} assign Around an operand of `printf %b`, puts its text in `$__cordon_text`.
+ * @property {string} terminal The descriptor at which the shell keeps the terminal.
+ * @property {(records: string[]) => string[]} [splitState] Makes those records, where the shell cannot.
  * @property {RegExp} ownVariables Those that the shell itself maintains, which must not be carried to another.
  */
 
@@ -21,6 +24,8 @@ const TRAPS = `trap 'exit 143' TERM; trap 'trap - INT; kill -INT $$' USR2`
 const REPORT = `builtin printf '%s %s %s\\0' "$1" "$__cordon_status" "\${PWD-}" >&0; __cordon_last=$__cordon_status; builtin unset __cordon_text`
 /** Gives the next command the `$?` that the last one left. */
 const RESTORE_STATUS = '__cordon_restore() { return "$__cordon_last"; }; __cordon_status=0'
+/** @type {Dialect['assign']} */
+const ASSIGN = ['\\builtin printf -v __cordon_text %b ', '']
 /** Lists the names of all variables without starting a process, which a limit might forbid. */
 const BASH_VARIABLE_NAMES = [...'_abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ']
   .map((initial) => `"\${!${initial}@}"`)
@@ -59,6 +64,8 @@ const BASH = {
       builtin printf '\\0'
     } >&0`,
   ].join('\n'),
+  assign: ASSIGN,
+  terminal: '61',
   run: '\\builtin export -n __cordon_text && \\builtin eval "$__cordon_run"',
   ownVariables:
     /^(_|BASH(PID|OPTS|_(ALIASES|ARG[CV]|CMDS|COMMAND|LINENO|MONOSECONDS|REMATCH|SOURCE|SUBSHELL))|COLUMNS|DIRSTACK|EPOCH(REALTIME|SECONDS)|FUNCNAME|GROUPS|HISTCMD|LINENO|LINES|PIPESTATUS|PWD|S?RANDOM|SECONDS|SHELLOPTS)$/,
@@ -86,6 +93,8 @@ const ZSH = {
       builtin printf '\\0'
     } >&0`,
   ].join('\n'),
+  assign: ASSIGN,
+  terminal: '$__cordon_terminal',
   // The status is taken on a line of its own, because zsh abandons a whole line after some errors.
   run: `{ \\builtin typeset +x __cordon_text; \\__cordon_restore && :; \\builtin eval -- "$__cordon_text" <&$__cordon_terminal >&$__cordon_terminal 2>&$__cordon_terminal; }\n__cordon_status=$?`,
   ownVariables: /^(_|argv|COLUMNS|ERRNO|LINES|pipestatus|PWD|RANDOM|SECONDS|TRY_BLOCK_\w+)$/,
@@ -103,7 +112,7 @@ function dialectOf(program) {
 const ESCAPES = Array.from({ length: 256 }, (_, byte) => {
   const character = String.fromCharCode(byte)
   if (/[\w./,:+-]/.test(character)) return Buffer.from(character)
-  return Buffer.from(character === ' ' ? '\\ ' : `\\\\x${byte.toString(16).padStart(2, '0')}`)
+  return Buffer.from(character === ' ' ? '\\ ' : `\\\\0${byte.toString(8).padStart(3, '0')}`)
 })
 
 /**
@@ -116,9 +125,9 @@ function lineToRun(dialect, script) {
   const word = Buffer.allocUnsafe(script.reduce((length, byte) => length + ESCAPES[byte].length, 0))
   let end = 0
   for (const byte of script) for (const escaped of ESCAPES[byte]) word[end++] = escaped
-  const [before, after] = ['\\builtin printf -v __cordon_text %b ', `\\\\n && ${dialect.run}`]
+  const [before, after] = [dialect.assign[0], `\\\\n${dialect.assign[1]} && ${dialect.run}`]
   // The status is that of an interrupt, until the script reaches its end.
   return Buffer.concat([Buffer.from(`__cordon_status=130\n${before}`), word, Buffer.from(after)])
 }
 
-module.exports = { dialectOf, lineToRun }
+module.exports = { dialectOf, lineToRun, REPORT, RESTORE_STATUS, TRAPS }

@@ -22,11 +22,17 @@ const SAVE_TIMEOUT_MS = 30_000
 /** A command can write to the socket too, so these bound what is kept of the answers. */
 const MAX_REPORT_BYTES = 64 << 10
 const MAX_STATE_BYTES = 16 << 20
+/** In a container, Cordon's executable reads what is left in the terminal there. */
+const PRINT_UNREAD_INPUT = '/.cordon/cordon --unread-input'
 
 class ShellProcess {
   /** @type {(chunk: Buffer) => void} */
   onOutput = () => {}
   terminal = new Terminal((chunk) => this.onOutput(chunk))
+  /** Where keys are typed. @type {Pick<InstanceType<typeof Terminal>, 'write' | 'takeLine' | 'takeInput' | 'discardInput'>} */
+  keyboard = this.terminal
+  /** @type {InstanceType<typeof import('./relayed-keyboard.js').RelayedKeyboard> | undefined} */
+  #relayed
   launched
   hasEnded = false
   /** The shell's working folder at its last report, as Latin-1 text of its bytes. */
@@ -38,7 +44,7 @@ class ShellProcess {
   /** @type {{ id: number, resolve: (status: number | null) => void } | undefined} */
   #awaited
   #partialRecord = ''
-  /** Set while the shell describes its state. @type {{ records: string[], room: number } | undefined} */
+  /** Set while the shell answers with records. @type {{ records: string[], room: number } | undefined} */
   #described
   /** @type {import('./shell-state.js').State} */
   #initialState = new Map()
@@ -46,12 +52,16 @@ class ShellProcess {
   /**
    * @param {import('./shell-dialects.js').Dialect} dialect
    * @param {(terminal: number) => Launched} launch
+   * @param {boolean} inContainer
    */
-  constructor(dialect, launch) {
+  constructor(dialect, launch, inContainer) {
     this.#dialect = dialect
     try {
+      if (inContainer)
+        this.keyboard = this.#relayed = new (require('./relayed-keyboard.js').RelayedKeyboard)(this.terminal)
       this.launched = launch(this.terminal.inner)
     } catch (error) {
+      this.#relayed?.close()
       this.terminal.close()
       throw error
     }
@@ -65,6 +75,7 @@ class ShellProcess {
       this.hasEnded = true
       this.terminal.drain()
       this.terminal.close()
+      this.#relayed?.close()
       this.#socket?.destroy()
       this.#awaited?.resolve(exitCode)
     })
@@ -81,7 +92,8 @@ class ShellProcess {
    * @param {Buffer} script
    */
   run(script) {
-    return this.#send(lineToRun(this.#dialect, script))
+    const send = () => this.#send(lineToRun(this.#dialect, script))
+    return this.#relayed ? this.#relayed.lend(send, () => this.#takeUnreadInput()) : send()
   }
 
   /** The script that brings a new shell to this one's state. There is none if this one does not describe it. */
@@ -99,7 +111,7 @@ class ShellProcess {
     /** @type {(reply: Promise<unknown>) => Promise<boolean>} */
     const comesBack = (reply) => Promise.race([reply.then(() => true), sleep(INTERRUPT_EVERY_MS, false)])
     for (let attempt = 0, reply = finished; attempt < INTERRUPT_ATTEMPTS; attempt++, reply = this.#send(':')) {
-      this.terminal.discardInput()
+      this.keyboard.discardInput()
       child.kill(attempt < 2 ? 'SIGINT' : 'SIGUSR2')
       signalForeground(attempt === 0 ? constants.signals.SIGINT : constants.signals.SIGKILL)
       if (!(await comesBack(reply))) continue
@@ -117,11 +129,26 @@ class ShellProcess {
   }
 
   async #describe(before = '') {
+    const records = await this.#ask(`${before}\\__cordon_state`)
+    return records && parseState(this.#dialect.splitState?.(records) ?? records, this.#dialect)
+  }
+
+  async #takeUnreadInput() {
+    const records = await this.#ask(`${PRINT_UNREAD_INPUT} >&0 <&${this.#dialect.terminal}; \\builtin printf '\\0' >&0`)
+    return Buffer.from(records?.join('\0') ?? '', 'latin1')
+  }
+
+  /**
+   * The records with which the shell answers a line. There are none if it ends, or says too much.
+   * @param {string} line
+   * @returns {Promise<string[] | undefined>}
+   */
+  async #ask(line) {
     const described = { records: [], room: MAX_STATE_BYTES }
     this.#described = described
-    await this.#send(`${before}\\__cordon_state`)
+    await this.#send(line)
     this.#described = undefined
-    return this.hasEnded || described.room < 0 ? undefined : parseState(described.records, this.#dialect)
+    return this.hasEnded || described.room < 0 ? undefined : described.records
   }
 
   /**

@@ -22,6 +22,7 @@ const { ShellRun } = require('./shell-run.js')
  * What a shell needs of its sandbox.
  * @typedef {object} Owner
  * @property {import('./addon').Sandbox} native
+ * @property {import('./addon').Image | null} image Set if commands run in a container.
  * @property {Set<() => void>} policyListeners Called after each change to the policy.
  * @property {(argv: string[], options: RunOptions, forNode: import('node:child_process').SpawnOptions,
  *   onViolation: (violation: import('../index.js').Violation) => void) => { child: import('./sandbox.js').Child, run: number }} start
@@ -86,9 +87,10 @@ class Shell {
    * @param {Owner} owner
    * @param {import('../index.js').ShellOptions} options
    */
-  constructor(owner, { shell = 'bash', commandId = randomUUID(), ...options }) {
-    const dialect = dialectOf(shell)
-    if (!dialect) throw failure('ERR_POLICY', 'shell: expected bash or zsh, or the path of one')
+  constructor(owner, { shell = owner.image?.hasBash === false ? 'sh' : 'bash', commandId = randomUUID(), ...options }) {
+    const dialect = dialectOf(shell) ?? (owner.image && require('./shell-posix.js').dialectOf(shell))
+    if (!dialect)
+      throw failure('ERR_POLICY', `shell: expected ${owner.image ? 'sh, ' : ''}bash or zsh, or the path of one`)
     this.#owner = owner
     this.#options = { ...options, commandId }
     this.#program = shell
@@ -109,7 +111,7 @@ class Shell {
   write(keys) {
     this.#ensureOpen()
     if (this.#carried) this.#carried.keys += keys
-    else this.#process.terminal.write(keys)
+    else this.#process.keyboard.write(keys)
     if (/[\r\n]/.test(keys)) this.#catchUp()
   }
 
@@ -233,7 +235,7 @@ class Shell {
   /** As on any terminal, a typed line that no program has read is a command. */
   async #runTypedLines() {
     while (!this.#isOutdated() && !this.#isClosed) {
-      const line = this.#process.terminal.takeLine()
+      const line = this.#process.keyboard.takeLine()
       if (!line) return
       const script = line.subarray(0, line.at(-1) === 0x0a ? -1 : undefined)
       try {
@@ -305,7 +307,7 @@ class Shell {
       const old = this.#process
       const script = await old.save()
       this.#ensureOpen()
-      this.#carried = { script, folder: old.folder, keys: old.terminal.takeInput() }
+      this.#carried = { script, folder: old.folder, keys: old.keyboard.takeInput() }
       this.#news.restarted = true
       await old.kill()
     }
@@ -318,7 +320,7 @@ class Shell {
     const rules = this.#rules.wanted
     this.#releaseTemp()
     this.#temp = openSync(dirname(this.#owner.native.tmpdir()), 'r')
-    const shell = new ShellProcess(this.#dialect, (terminal) => this.#launch(terminal))
+    const shell = new ShellProcess(this.#dialect, (terminal) => this.#launch(terminal), this.#owner.image !== null)
     const said = new Kept(4096)
     shell.onOutput = (chunk) => said.add(chunk)
     this.#process = shell
@@ -341,7 +343,7 @@ class Shell {
     const [before, now] = [carried.folder, shell.folder].map((folder) => Buffer.from(folder, 'latin1'))
     if (!carried.script) this.#news.loss = `the shell's variables could not be saved. It has started anew in ${now}`
     else if (!before.equals(now)) this.#news.loss = `the shell can no longer enter ${before}. It is now in ${now}`
-    else shell.terminal.write(carried.keys)
+    else shell.keyboard.write(carried.keys)
   }
 
   /** @param {number} terminal */

@@ -42,6 +42,13 @@ pub struct Launcher {
     pub run: f64,
 }
 
+/// What is known of an image and its runtime only once a container runs.
+#[napi(object)]
+pub struct Image {
+    pub has_bash: bool,
+    pub warnings: Vec<String>,
+}
+
 #[napi]
 impl Sandbox {
     #[napi(constructor, catch_unwind)]
@@ -70,6 +77,13 @@ impl Sandbox {
     #[napi(catch_unwind, ts_return_type = "import('../index.js').Enforcement")]
     pub fn enforcement<'env>(&self, env: &'env Env) -> Result<Unknown<'env>> {
         to_object(env, &self.enforcement)
+    }
+
+    #[napi(catch_unwind, ts_return_type = "Promise<Image | null>")]
+    pub fn start_container<'env>(&self, env: &'env Env) -> napi::Result<Object<'env>> {
+        self.later(env, |inner| {
+            Ok(inner.start_container()?.map(|it| Image { has_bash: it.has_bash, warnings: it.warnings }))
+        })
     }
 
     #[napi(catch_unwind)]

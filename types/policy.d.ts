@@ -18,6 +18,8 @@ export interface Policy {
   git?: GitPolicy | undefined
   changes?: ChangesConfig | undefined
   programs?: ProgramsConfig | undefined
+  /** Linux: run commands in an image, through a container engine. */
+  container?: ContainerConfig | undefined
   /** A writable HOME: a path, or `private` for one that goes with the sandbox. */
   home?: string | undefined
   /** Keep the private home from run to run, one for each `cwd`, in the user's state folder. */
@@ -209,6 +211,15 @@ export interface ProgramsConfig {
   ask?: ProgramRule[] | undefined
 }
 
+export interface ContainerConfig {
+  /** An image that the engine already has. Nothing is pulled. */
+  image?: string | undefined
+  /** The default is the first of the two that works. */
+  engine?: Engine | undefined
+  /** An OCI runtime that the engine knows, such as `runsc` for a kernel of its own. */
+  runtime?: string | undefined
+}
+
 export interface EnvPolicy {
   /** Which of the host's variables commands get. `core` is PATH, HOME, USER, SHELL, TERM, TZ and the locale. */
   inherit?: Inherit | undefined
@@ -380,6 +391,9 @@ export interface Sigv4Config {
 /** A program's name, its first operands, and options that must be present in any order or grouping. `git push` matches
 `git -C x push -f` and not `git commit -m push`. `rm -rf` matches `rm -f -r x`. */
 export type ProgramRule = string | { match: string; reason: string }
+
+/** A program that runs containers. */
+export type Engine = 'podman' | 'docker'
 
 export type Inherit = 'all' | 'core' | 'none'
 

@@ -248,7 +248,7 @@ export interface Verdict {
 
 /** What this machine enforces, found by trying it. */
 export interface Enforcement {
-  backend: 'namespaces' | 'landlock' | 'seatbelt' | 'none'
+  backend: 'namespaces' | 'landlock' | 'seatbelt' | 'container' | 'none'
   guarantees: Record<Guarantee, boolean>
   /** What is weaker here, why, and how to mend it. */
   warnings: string[]

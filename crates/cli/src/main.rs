@@ -43,6 +43,10 @@ fn dispatch(words: Vec<OsString>) -> Result<Status> {
         ["--connect", host, port] => return connect::through_proxy(host, port).map(done),
         ["--program", ..] => return program::run(&words[1..]),
         ["--try", ref attempts @ ..] => return Ok(printed(trial::attempt(attempts))),
+        #[cfg(target_os = "linux")]
+        ["--guest"] => return cordon_launcher::run_guest().map(done),
+        #[cfg(target_os = "linux")]
+        ["--unread-input"] => return cordon_launcher::print_unread_input().map(done),
         #[cfg(target_os = "macos")]
         ["--inside", descriptor] => return cordon_launcher::become_command(descriptor),
         #[cfg(target_os = "macos")]

@@ -5,7 +5,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
 use cordon_launcher::launch::{self, Parent};
-use cordon_launcher::{Backend as _, Native, fork, reap};
+use cordon_launcher::{Native, System as _, fork, reap};
 use cordon_platform::arguments::Options;
 use cordon_platform::backend;
 use cordon_platform::command_line::own_executable;

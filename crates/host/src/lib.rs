@@ -6,6 +6,7 @@
 
 pub mod changes;
 pub mod cli;
+mod container;
 mod helper;
 mod home;
 mod link;
@@ -15,6 +16,7 @@ pub mod plan;
 mod process_namespace;
 mod remove_tree;
 pub mod sandbox;
+mod search_path;
 mod secret_text;
 mod shared_network;
 pub mod state_folder;

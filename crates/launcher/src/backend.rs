@@ -16,8 +16,8 @@ use rustix::process::{Pid, getpid};
 
 use crate::signals::Signals;
 
-/// One way to confine a command. A value is what the launcher must keep up while that command's tree lives.
-pub trait Backend: Sized {
+/// An operating system's own back end, with what else it does for a host.
+pub trait System: Backend {
     /// Finds out what the system offers, by trying each mechanism. It also returns the namespaces that it made, which a
     /// command can use. The calling process must have one thread.
     fn probe() -> Result<(Features, Vec<OwnedFd>)>;
@@ -30,7 +30,10 @@ pub trait Backend: Sized {
     /// Removes the command's text from what `ps` shows for Cordon's own processes, so that `pgrep -f` in another
     /// command does not take them for the command.
     fn hide_arguments() {}
+}
 
+/// One way to confine a command. A value is what the launcher must keep up while that command's tree lives.
+pub trait Backend: Sized {
     /// Gets the plan from the host, sets the sandbox up and forks init, which starts the command.
     fn start(host: &mut Link, job: Job) -> Result<(Self, Init)>;
 
@@ -74,11 +77,11 @@ pub struct Init {
     pub limits: Limits,
 }
 
-/// Waits for the host to finish planning.
-pub fn receive_plan(host: &Link) -> Result<Plan> {
-    match host.receive().step("get the plan from the host")?.0 {
-        Order::Go(plan) => Ok(*plan),
-        other => Err(refusal(other)),
+/// Waits for the host to finish planning. Returns the plan, and the descriptors that came with it.
+pub fn receive_plan(host: &Link) -> Result<(Plan, Vec<OwnedFd>)> {
+    match host.receive().step("get the plan from the host")? {
+        (Order::Go(plan), descriptors) => Ok((*plan, descriptors)),
+        (other, _) => Err(refusal(other)),
     }
 }
 

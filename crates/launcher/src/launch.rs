@@ -11,9 +11,9 @@ use cordon_protocol::messages::{Hello, InheritedDescriptor, Order, Report};
 use cordon_protocol::outcome::{NOT_STARTED, Status, Termination};
 use cordon_protocol::{Error, Result};
 use cordon_sys as sys;
-use rustix::process::getpid;
+use rustix::process::{Pid, getpid};
 
-use crate::backend::{Backend, Job, refusal};
+use crate::backend::{Backend, Job, System, refusal};
 use crate::caller::{Caller, relay};
 use crate::process::{fork, reap, watch_parent};
 use crate::signals::Signals;
@@ -34,7 +34,7 @@ pub enum Parent {
 
 /// Runs `cordon launch TICKET PROGRAM ARGUMENTS…`. The ticket has the address of the host's control socket, and a
 /// sealed part that only the host can read.
-pub fn launch<B: Backend>(ticket: &str, argv: Vec<OsString>) -> Result<Status> {
+pub fn launch<S: System>(ticket: &str, argv: Vec<OsString>) -> Result<Status> {
     let inherited = sys::take_inherited_descriptors().step("list the inherited descriptors")?;
     let (address, sealed) = ticket.split_once('.').ok_or_else(|| Error::Refused("the ticket is malformed".into()))?;
     let host = Link::new(control::connect(address)?);
@@ -45,7 +45,7 @@ pub fn launch<B: Backend>(ticket: &str, argv: Vec<OsString>) -> Result<Status> {
     let descriptors = inherited.iter().map(describe).collect();
     // A host that refuses may hang up before it has read this. Its answer says why.
     let _ = host.send(&Hello { descriptors, ..Hello::new(sealed, &argv, std::process::id()) }, &[]);
-    run::<B>(host, argv, inherited, Parent::Host).or_else(|error| {
+    run::<S>(host, argv, inherited, Parent::Host).or_else(|error| {
         // Only the command line has a separate exit status for bad settings. Here every failure gives the same one.
         say(error);
         Ok(Status::Exited(NOT_STARTED))
@@ -53,7 +53,7 @@ pub fn launch<B: Backend>(ticket: &str, argv: Vec<OsString>) -> Result<Status> {
 }
 
 /// Runs the command that `host` has been told of, and returns the status to exit with.
-pub fn run<B: Backend>(
+pub fn run<S: System>(
     mut host: Link,
     argv: Vec<OsString>,
     mut inherited: Vec<OwnedFd>,
@@ -70,7 +70,7 @@ pub fn run<B: Backend>(
     let direct = || Ok(Caller::Direct(if parent == Parent::User { None } else { watch_parent()? }));
 
     let caller = if keeps_orphans {
-        B::hide_arguments();
+        S::hide_arguments();
         let (to_supervisor, to_relay) = Link::pair().step("make a socket pair")?;
         let signals = Signals::block(job.shares_group)?;
         if let Some(supervisor) = fork().step("start the supervisor")? {
@@ -85,12 +85,12 @@ pub fn run<B: Backend>(
         direct()
     };
 
-    let (outcome, exiting) = match caller.and_then(|caller| Ok((caller, B::start(&mut host, job)?))) {
-        Ok((caller, (backend, init))) => {
-            let pid = init.pid;
-            let Supervised { outcome, is_init_exiting } = Supervisor::new(&host, backend, init, caller, terminal).run();
-            (outcome, is_init_exiting.then_some(pid))
+    let (outcome, exiting) = match caller {
+        #[cfg(target_os = "linux")]
+        Ok(caller) if job.launch.outline.linux.in_container => {
+            supervise::<crate::linux::Container>(&mut host, job, caller, terminal)
         }
+        Ok(caller) => supervise::<S>(&mut host, job, caller, terminal),
         Err(error) => (Err(error), None),
     };
     if let Ok(Termination { limit: Some(limit), .. }) = &outcome
@@ -101,6 +101,23 @@ pub fn run<B: Backend>(
     report_end(&host, &outcome);
     exiting.map(reap);
     outcome.map(|termination| termination.status)
+}
+
+/// Starts the command, and returns how its tree ended. With that comes init's id, if init has yet to be reaped.
+fn supervise<B: Backend>(
+    host: &mut Link,
+    job: Job,
+    caller: Caller,
+    terminal: Option<Terminal>,
+) -> (Result<Termination>, Option<Pid>) {
+    match B::start(host, job) {
+        Ok((backend, init)) => {
+            let pid = init.pid;
+            let Supervised { outcome, is_init_exiting } = Supervisor::new(host, backend, init, caller, terminal).run();
+            (outcome, is_init_exiting.then_some(pid))
+        }
+        Err(error) => (Err(error), None),
+    }
 }
 
 /// Waits for the host's answer, because the caller reads the violations as soon as this process has ended.

@@ -24,6 +24,7 @@
 //! - A **placeholder** is an empty file or folder at an absent protected path, made so that it can be mounted on.
 //!
 //! Read [`launch`] first, then `linux::launch`, `linux::init` and `linux::command`, which are the set-up in order.
+//! The container level is apart from those, in `linux::container`.
 
 mod backend;
 mod caller;
@@ -45,9 +46,9 @@ mod supervise;
 mod tally;
 mod terminal;
 
-pub use self::backend::Backend;
+pub use self::backend::{Backend, System};
 #[cfg(target_os = "linux")]
-pub use self::linux::Linux as Native;
+pub use self::linux::{Linux as Native, print_unread_input, run_guest};
 #[cfg(target_os = "macos")]
 pub use self::macos::{Seatbelt as Native, become_command, relay_log};
 pub use self::process::{fork, reap};

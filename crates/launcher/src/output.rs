@@ -105,7 +105,7 @@ enum Stop {
     PastLimit,
 }
 
-fn pump(mut pipe: &PipeReader, mut stream: File, command_end: &PipeReader, offered: &AtomicU64, limit: u64) -> Stop {
+fn pump(mut pipe: &PipeReader, stream: File, command_end: &PipeReader, offered: &AtomicU64, limit: u64) -> Stop {
     let mut buffer = vec![0; 64 << 10];
     loop {
         let has_ended = matches!(wait_for([Some(pipe.as_fd()), Some(command_end.as_fd())], None), Ok([_, true]));
@@ -115,7 +115,7 @@ fn pump(mut pipe: &PipeReader, mut stream: File, command_end: &PipeReader, offer
         }
         let length = if buffer.is_empty() { 0 } else { pipe.read(&mut buffer).unwrap_or(0) };
         let room = limit.saturating_sub(offered.fetch_add(length as u64, Ordering::Relaxed));
-        let is_passed_on = write_all(&mut stream, &buffer[..room.min(length as u64) as usize]).is_ok();
+        let is_passed_on = write_all(&stream, &buffer[..room.min(length as u64) as usize]).is_ok();
         if is_passed_on && room < length as u64 {
             return Stop::PastLimit;
         } else if has_ended {
@@ -127,12 +127,12 @@ fn pump(mut pipe: &PipeReader, mut stream: File, command_end: &PipeReader, offer
 }
 
 /// Like `Write::write_all`, but it also works on a stream that the caller has made non-blocking.
-fn write_all(stream: &mut File, mut bytes: &[u8]) -> io::Result<()> {
+pub fn write_all(mut stream: &File, mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
         match stream.write(bytes) {
             Ok(written) => bytes = &bytes[written..],
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                _ = rustix::event::poll(&mut [PollFd::new(stream, PollFlags::OUT)], None)
+                _ = rustix::event::poll(&mut [PollFd::new(&stream, PollFlags::OUT)], None)
             }
             Err(error) => return Err(error),
         }

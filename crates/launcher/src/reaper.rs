@@ -24,11 +24,11 @@ const POLL_WHILE_LASTING: Duration = Duration::from_millis(500);
 
 /// How init finds and measures a command's processes on one operating system.
 pub trait ProcessTree {
-    /// Whether orphans become init's children. If so, the tree is empty when init has no child.
-    const ADOPTS_ORPHANS: bool;
     /// Further options for `wait`.
     const WAIT_OPTIONS: WaitOptions = WaitOptions::empty();
 
+    /// Whether orphans become init's children. If so, the tree is empty when init has no child.
+    fn adopts_orphans(&self) -> bool;
     /// The ids of the processes that have not ended.
     fn living(&mut self) -> Vec<i32>;
     /// Those of them that are in the foreground of the terminal of `command`.
@@ -117,7 +117,7 @@ impl<T: ProcessTree> Running<T> {
             let has_children = self.reap(launcher, progress);
             let mut next_poll = None;
             if let Some(status) = progress.status {
-                if !has_children && (T::ADOPTS_ORPHANS || self.tree.living().is_empty()) {
+                if !has_children && (self.tree.adopts_orphans() || self.tree.living().is_empty()) {
                     return Ok(true);
                 } else if !progress.is_terminating && !self.keeps_orphans {
                     return Ok(false);
@@ -125,7 +125,7 @@ impl<T: ProcessTree> Running<T> {
                     progress.has_reported_exit = self.report_exit(launcher, status);
                 }
                 let interval = if progress.is_terminating { POLL_WHILE_TERMINATING } else { POLL_WHILE_LASTING };
-                next_poll = (!T::ADOPTS_ORPHANS).then(|| Instant::now() + interval);
+                next_poll = (!self.tree.adopts_orphans()).then(|| Instant::now() + interval);
             }
             let is_flushing = progress.status.is_some() && !progress.is_terminating && !progress.has_reported_exit;
             let flushed = self.output.as_ref().filter(|_| is_flushing).map(Output::finished);

@@ -29,6 +29,7 @@ Options:
       --expose PORT        serve a port of the sandbox at the same port of the host's loopback, or with
                            HOST_PORT:PORT at another; repeatable
       --timeout TIME       end the command after so many seconds, or after 500ms, 10m or 2h; 0 for no limit
+      --image NAME         run in a container of this image, through Podman or Docker
       --ask                ask on the terminal about hosts, writes and programs, while the command waits
   -c TEXT                  run TEXT in a shell, as a single COMMAND argument also is
       --track              record the command's changes, for --changes, --diff and --undo
@@ -86,6 +87,7 @@ pub struct Rules {
     pub writable: Vec<String>,
     pub hidden: Vec<String>,
     pub timeout: Option<String>,
+    pub image: Option<String>,
     pub tracks_changes: bool,
 }
 
@@ -145,6 +147,7 @@ pub fn parse(words: Vec<OsString>) -> Result<(Options, Action), lexopt::Error> {
             Some(Long("allow-write")) => options.rules.writable.push(path(parser.value()?, "--allow-write")?),
             Some(Long("deny-read")) => options.rules.hidden.push(path(parser.value()?, "--deny-read")?),
             Some(Long("timeout")) => options.rules.timeout = Some(parser.value()?.string()?),
+            Some(Long("image")) => options.rules.image = Some(parser.value()?.string()?),
             Some(Long("expose")) => {
                 let port = exposed_port(&parser.value()?.string()?)?;
                 options.exposed.extend(Some(port).filter(|port| !options.exposed.contains(port)));

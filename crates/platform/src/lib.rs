@@ -12,6 +12,7 @@ pub mod links;
 #[cfg(target_os = "linux")]
 pub mod linux;
 pub mod log;
+pub mod loopback;
 pub mod macos;
 pub mod random;
 

@@ -13,7 +13,7 @@ use crate::merge::{Append, Chain, CustomKeepsOn, CustomReplaces, Fixed, Merging,
 use crate::merge::{choice, merge_rules, section};
 use crate::programs::ProgramEntry;
 
-pub use cordon_rules::values::{AbsentNames, Guarantee, Identity, Limits, ProcessScope};
+pub use cordon_rules::values::{AbsentNames, Engine, Guarantee, Identity, Limits, ProcessScope};
 
 section! {
     /// What a sandbox allows. Every key is optional.
@@ -34,6 +34,8 @@ section! {
         pub git: GitConfig => Nested,
         pub changes: ChangesConfig => Nested,
         pub programs: ProgramsConfig => Nested,
+        /// Linux: run commands in an image, through a container engine.
+        pub container: Option<ContainerConfig> => Fixed<Nested>,
         /// A writable HOME: a path, or `private` for one that goes with the sandbox.
         pub home: Option<String> => Replace,
         /// Keep the private home from run to run, one for each `cwd`, in the user's state folder.
@@ -218,6 +220,15 @@ section! {
         pub deny: Vec<ProgramEntry> => Append,
         /// Programs that wait for `approve`. A deny wins.
         pub ask: Vec<ProgramEntry> => Append,
+    }
+
+    pub struct ContainerConfig {
+        /// An image that the engine already has. Nothing is pulled.
+        pub image: String => Replace,
+        /// The default is the first of the two that works.
+        pub engine: Option<Engine> => Replace,
+        /// An OCI runtime that the engine knows, such as `runsc` for a kernel of its own.
+        pub runtime: Option<String> => Replace,
     }
 
     pub struct EnvConfig {

@@ -6,12 +6,14 @@
 
 pub mod addresses;
 pub mod approval;
+pub mod container;
 pub mod environment;
 pub mod error;
 pub mod features;
 pub mod journal;
 pub mod link;
 pub mod messages;
+pub mod mounts;
 pub mod outcome;
 pub mod plan;
 mod private_mount;

@@ -112,6 +112,17 @@ pub fn encode(message: &impl Serialize, descriptors: usize) -> io::Result<Vec<u8
     Ok(frame)
 }
 
+/// Reads the first frame of a stream that carries no descriptors. Returns its message and the bytes after it, or
+/// `None` until all of it has come.
+pub fn decode<T: DeserializeOwned>(bytes: &[u8], max_length: usize) -> io::Result<Option<(T, &[u8])>> {
+    let length = bytes.first_chunk().map_or(0, |length| u32::from_le_bytes(*length) as usize);
+    if length > max_length {
+        return Err(io::Error::other("the message is too long"));
+    }
+    let Some((frame, rest)) = bytes.split_at_checked(HEADER + length) else { return Ok(None) };
+    Ok(Some((postcard::from_bytes(&frame[HEADER..]).map_err(io::Error::other)?, rest)))
+}
+
 /// Sends once, and returns how many of the bytes went, which may not be all.
 pub fn send_part(socket: BorrowedFd<'_>, bytes: &[u8], descriptors: &[BorrowedFd<'_>]) -> io::Result<usize> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];

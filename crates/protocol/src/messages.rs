@@ -37,6 +37,7 @@ pub struct InheritedDescriptor {
 pub enum Order {
     /// With the user and network namespaces to join, if there are any.
     Prepare(Box<Launch>),
+    /// For a command in a container, with a socket that leads to its init there.
     Go(Box<Plan>),
     /// In place of either of those.
     Refuse(Error),

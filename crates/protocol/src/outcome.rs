@@ -76,6 +76,7 @@ pub enum Backend {
     Namespaces,
     Landlock,
     Seatbelt,
+    Container,
     None,
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use cordon_rules::files::FileRules;
@@ -69,6 +69,7 @@ pub enum Network {
 /// The settings that only the Linux back ends read.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct LinuxOptions {
+    pub in_container: bool,
     pub absent_names: AbsentNames,
     pub report_reads: bool,
     pub denied_calls: Vec<String>,
@@ -212,6 +213,11 @@ impl Plan {
 }
 
 impl FilePlan {
+    /// The folder or file at which each entry of `allowWrite` starts.
+    pub fn writable_bases(&self) -> Vec<PathBuf> {
+        self.rules.allow_write.iter().map(|rule| rule.base().to_owned()).collect()
+    }
+
     /// Whether `allowWrite` reaches `path`, or anything beneath it.
     pub fn may_be_written(&self, path: &Path) -> bool {
         let (allowed, asked) = (&self.rules.allow_write, &self.rules.deny_write);

@@ -69,6 +69,15 @@ pub enum ProcessScope {
     Sandbox,
 }
 
+/// A program that runs containers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "camelCase")]
+pub enum Engine {
+    Podman,
+    Docker,
+}
+
 /// What `check` is asked about.
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -94,6 +103,19 @@ impl Limits {
     /// Whether a reading has to look at the tree's processes.
     pub fn concern_the_tree(&self) -> bool {
         self.max_cpu_seconds.or(self.max_memory_mb).or(self.max_disk_mb).is_some() || self.max_processes.is_some()
+    }
+}
+
+impl Engine {
+    /// In the order in which they are tried.
+    pub const ALL: [Self; 2] = [Self::Podman, Self::Docker];
+
+    /// Also the name of its program.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Podman => "podman",
+            Self::Docker => "docker",
+        }
     }
 }
 

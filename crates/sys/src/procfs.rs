@@ -23,6 +23,8 @@ pub struct Stat {
     pub threads: u64,
     pub started: u64,
     pub resident_bytes: u64,
+    /// Its `RLIMIT_RSS`, which no kernel enforces.
+    pub resident_limit: u64,
     /// The addresses at which its arguments start and end. Both are 0 for a process that may not be inspected.
     pub arguments: (u64, u64),
 }
@@ -68,6 +70,7 @@ impl Stat {
             threads: field(20)?,
             started: field(22)?,
             resident_bytes: field(24)? * rustix::param::page_size() as u64,
+            resident_limit: field(25).unwrap_or(u64::MAX),
             arguments: (field(48).unwrap_or(0), field(49).unwrap_or(0)),
         })
     }

@@ -6,9 +6,12 @@ use std::net::TcpListener;
 use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 
+use cordon_platform::arguments::Options;
 use cordon_platform::command_line::print;
 use cordon_platform::{backend, random};
+use cordon_policy::{Defaults, Policy};
 use cordon_protocol::error::Step;
 use cordon_protocol::outcome::{Backend, Enforcement, Status};
 use cordon_protocol::{Error, Result};
@@ -16,12 +19,13 @@ use cordon_rules::values::Guarantee;
 use serde_json::json;
 
 use super::doctor_macos::Findings;
+use super::{doctor_engines, flags, settings};
 use crate::monitor::Monitor;
 
 /// Whether the allowed thing worked, and whether the forbidden one was refused.
 pub type Trials = BTreeMap<Guarantee, (bool, bool)>;
 
-pub fn examine(as_json: bool) -> Result<Status> {
+pub fn examine(options: &Options) -> Result<Status> {
     let executable = cordon_platform::command_line::own_executable()?;
     let (_version, features) = crate::helper::ask::<(String, _)>(&executable, "--probe")?.0;
     let mut found = backend::enforcement(&features);
@@ -41,12 +45,13 @@ pub fn examine(as_json: bool) -> Result<Status> {
     }
     let cures = backend::cures(&features, &executable);
     let on_macos = cfg!(target_os = "macos").then(|| examine_macos(&executable)).transpose()?;
-    if as_json {
+    let engines = examine_engines(options, &executable)?;
+    if options.json {
         let tried: BTreeMap<_, _> = trials
             .iter()
             .map(|(name, (allowed, refused))| (name, json!({ "allowed": allowed, "refused": refused })))
             .collect();
-        let mut report = json!({ "backend": found.backend, "guarantees": found.guarantees, "warnings": found.warnings, "tried": tried, "cures": cures });
+        let mut report = json!({ "backend": found.backend, "guarantees": found.guarantees, "warnings": found.warnings, "tried": tried, "cures": cures, "engines": engines });
         if let Some(findings) = on_macos {
             report["macos"] = json!(findings);
         }
@@ -70,6 +75,14 @@ pub fn examine(as_json: bool) -> Result<Status> {
                 if *held { "yes" } else { "NO" }
             ));
         }
+        if cfg!(target_os = "linux") {
+            let heading = format!("{:<18}{:<21}state", "container engine", "runtime");
+            print(format_args!(
+                "\n{}",
+                if engines.is_empty() { "container engine: none is installed" } else { &heading }
+            ));
+            engines.iter().for_each(print);
+        }
         on_macos.inspect(|findings| print(format_args!("\n{findings}")));
         found.warnings.iter().chain(&cures).for_each(|text| print(format_args!("\n{text}")));
     }
@@ -78,6 +91,16 @@ pub fn examine(as_json: bool) -> Result<Status> {
 
 pub fn try_guarantees(executable: &Path) -> Result<Trials> {
     in_new_folder(|folder| try_in(folder, executable))?
+}
+
+/// Only `--image` counts here, so that a broken settings file does not stop the doctor.
+fn examine_engines(options: &Options, executable: &Path) -> Result<Vec<doctor_engines::Finding>> {
+    if cfg!(target_os = "macos") {
+        return Ok(Vec::new());
+    }
+    let origin = Arc::new(settings::current_origin()?);
+    let policy = Policy::of_layers(&[flags::layer(&options.rules, None)?], origin, Defaults::Srt)?;
+    in_new_folder(|folder| doctor_engines::examine(&policy, executable, folder))
 }
 
 fn examine_macos(executable: &Path) -> Result<Findings> {

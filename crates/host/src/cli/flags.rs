@@ -1,4 +1,4 @@
-//! The layer that `--allow-host`, `--allow-write`, `--deny-read`, `--timeout` and `--track` make.
+//! The layer that `--allow-host`, `--allow-write`, `--deny-read`, `--timeout`, `--image` and `--track` make.
 
 use std::path::Path;
 
@@ -34,6 +34,9 @@ pub fn layer(rules: &Rules, base: Option<&Path>) -> Result<Layer> {
     }
     if let Some(text) = &rules.timeout {
         document["limits"]["timeoutMs"] = json!(milliseconds(text)?);
+    }
+    if let Some(image) = &rules.image {
+        document["container"]["image"] = json!(image);
     }
     if rules.tracks_changes {
         document["changes"]["track"] = json!(true);

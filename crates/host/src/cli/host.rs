@@ -168,7 +168,9 @@ fn mailbox(violations: Option<Arc<Mutex<Vec<Violation>>>>, explains: bool, promp
 fn to_argv(command: Command, policy: &Policy) -> Result<Vec<OsString>> {
     let search_path = policy.config.env.set.get("PATH").or(policy.origin.env.get("PATH")).map_or("", String::as_str);
     let is_program = |name: &OsString| {
+        // An image has its own programs, and may have no shell.
         name.as_encoded_bytes().contains(&b'/')
+            || policy.config.container.is_some()
             || std::env::split_paths(search_path).any(|folder| folder.join(name).is_file())
     };
     let shell = || find_shell(policy, None).map(OsString::from);

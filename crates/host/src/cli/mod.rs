@@ -5,6 +5,7 @@ mod changes;
 mod check;
 mod control;
 mod doctor;
+mod doctor_engines;
 mod doctor_macos;
 mod explain;
 mod flags;
@@ -20,7 +21,7 @@ use cordon_platform::command_line::{end_with, printed, read_command_line};
 pub fn serve(launcher: i32) -> ! {
     end_with(read_command_line().and_then(|(options, action)| match action {
         Action::Schema => Ok(printed(include_str!("../../../../settings.schema.json").trim_end())),
-        Action::Doctor => doctor::examine(options.json),
+        Action::Doctor => doctor::examine(&options),
         Action::ShowHome => home::show(&options),
         Action::DeleteHome => home::delete(&options),
         Action::Check(question) => check::answer(&options, &question),

@@ -71,7 +71,8 @@ fn read(file: &Path) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn current_origin() -> Result<Origin> {
+/// The folder, the home and the variables of this process.
+pub fn current_origin() -> Result<Origin> {
     let variables =
         std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
     let cwd = std::env::current_dir().step("find the working directory")?;

@@ -48,7 +48,7 @@ impl SetUp {
                     write_file(&home, path, text).err().map(|error| format!("{path:?}: {error}"))
                 })
                 .collect();
-            if policy.config.user_tools {
+            if policy.config.user_tools && policy.config.container.is_none() {
                 failures.extend(installed::lend(&user, &home).err().map(|error| format!("installed tools: {error}")));
             }
             Ok(failures)
@@ -114,7 +114,10 @@ impl SetUp {
         cargo::add(user, home, settings);
         go::add(user, settings);
         maven::add(user, settings);
-        installed::add_variables(user, settings);
+        // An image brings its own tools.
+        if user.policy.config.container.is_none() {
+            installed::add_variables(user, settings);
+        }
         settings.add_file(".profile", KEEP_PATH);
         settings.add_file(".zprofile", KEEP_PATH);
 

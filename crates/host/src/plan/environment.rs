@@ -61,7 +61,8 @@ pub fn build(policy: &Policy, context: &SandboxContext, overrides: &Overrides) -
         // These would lead tools back to the host's home; rustup needs to be led there.
         changes.extend(["CACHE", "CONFIG", "DATA", "STATE"].map(|kind| (format!("XDG_{kind}_HOME"), None)));
         let rustup = host.get("RUSTUP_HOME").map_or_else(|| policy.origin.home.join(".rustup"), Into::into);
-        changes.extend(rustup.is_dir().then(|| ("RUSTUP_HOME".to_owned(), Some(rustup.display().to_string()))));
+        let has_rustup = config.container.is_none() && rustup.is_dir();
+        changes.extend(has_rustup.then(|| ("RUSTUP_HOME".to_owned(), Some(rustup.display().to_string()))));
     }
     let inherited = Environment { kept: kept.clone(), ..Environment::default() };
     let is_wanted = |name: &str| config.env.inherit != Some(Inherit::None) && !inherited.passes(name);
@@ -82,7 +83,11 @@ pub fn build(policy: &Policy, context: &SandboxContext, overrides: &Overrides) -
 
     // `env: { ...process.env }` is a habit, not a wish for the host's TMPDIR, proxy and credentials.
     let is_gated = config.network.mode != NetworkMode::Open;
-    let is_ours = |name: &str| changes.contains_key(name) || is_gated && name.to_uppercase().ends_with("_PROXY");
+    let is_ours = |name: &str| {
+        changes.contains_key(name)
+            || is_gated && name.to_uppercase().ends_with("_PROXY")
+            || config.container.is_some() && name == "PATH"
+    };
     let mut own = overrides.env.clone();
     own.retain(|name, value| !is_ours(name) || host.get(name) != Some(value));
 

@@ -37,6 +37,9 @@ impl FilePlanner {
         }
         let mut roots = if files.is_disabled() { Vec::new() } else { planner.add_allows(policy, context) };
         roots.extend((is_writable_by_default && roots.is_empty()).then(|| links::resolve(&policy.cwd).real));
+        if policy.config.container.is_some() {
+            planner.show_workspace_only(policy);
+        }
         if !is_writable_by_default {
             git_keys::apply(&mut planner.plan, policy, context.has_broker);
         }
@@ -171,7 +174,7 @@ impl FilePlanner {
         let is_named = |path: &Path| self.plan.rules.deny_read.deepest(path).is_some_and(|hit| hit.depth > 0);
         let spared: Vec<_> = kernel.into_iter().filter(|path| !is_named(path)).collect();
         self.plan.rules.allow_read.extend(spared.into_iter().map(|path| PathRule::literal(path, "the system")));
-        if policy.config.filesystem.read_default == Some(Stance::Deny) {
+        if policy.config.filesystem.read_default == Some(Stance::Deny) && policy.config.container.is_none() {
             self.plan.rules.readable_by_default = false;
             for folder in readable::system_and_toolchains(policy) {
                 let resolved = links::resolve(&folder);
@@ -185,6 +188,22 @@ impl FilePlanner {
                         .allow_read
                         .insert(PathRule::literal(resolved.real, "the system's folders and toolchains"));
                 }
+            }
+        }
+    }
+
+    /// In a container the image takes the host's place. What no rule names is the workspace, and the masked files.
+    fn show_workspace_only(&mut self, policy: &Policy) {
+        let FilePlan { rules, masked, .. } = &mut self.plan;
+        rules.readable_by_default = false;
+        let cwd = links::resolve(&policy.cwd);
+        let is_planted = cwd.links.iter().any(|link| rules.allow_write.covers(link));
+        let is_wanted = policy.config.filesystem.read_default != Some(Stance::Deny) && cwd.real != Path::new("/");
+        let masked = masked.iter().map(|(path, _)| PathBuf::from(path));
+        for path in masked.chain((is_wanted && !is_planted).then_some(cwd.real)) {
+            // Unlike `allowRead`, these reopen nothing that is denied.
+            if !rules.deny_read.covers(&path) {
+                rules.allow_read.insert(PathRule::literal(path, "the workspace of a container"));
             }
         }
     }

@@ -49,6 +49,7 @@ pub fn outline(policy: &Policy) -> Outline {
         process_scope: config.process_scope,
         run_as: config.run_as,
         linux: LinuxOptions {
+            in_container: config.container.is_some(),
             absent_names: config.filesystem.absent_names,
             report_reads: config.filesystem.report_reads,
             denied_calls: config.deny_syscalls.clone(),

@@ -10,7 +10,7 @@ use cordon_platform::backend;
 use cordon_policy::host::Destination;
 use cordon_policy::{Layer, Policy, Strictness};
 use cordon_protocol::messages::Order;
-use cordon_protocol::outcome::{Status, Termination};
+use cordon_protocol::outcome::{Status, Termination, Usage};
 use cordon_protocol::{Error, Result};
 use cordon_proxy::inspect::secrets::Secrets;
 use cordon_proxy::{Answer, CommandContext, Gate, Pending, Refused};
@@ -65,6 +65,8 @@ pub struct Command {
     shell_run: Mutex<Option<(String, Violations)>>,
     /// The inodes of the latest sockets that it listened on, where loopback is the host's.
     servers: Mutex<VecDeque<u64>>,
+    /// With the process that it reads beneath.
+    usage_reader: Mutex<Option<(u32, backend::UsageReader)>>,
 }
 
 #[derive(Default)]
@@ -108,6 +110,7 @@ impl Command {
             violations: Mutex::default(),
             shell_run: Mutex::default(),
             servers: Mutex::default(),
+            usage_reader: Mutex::default(),
         };
         (Arc::new(command), inbox)
     }
@@ -119,6 +122,11 @@ impl Command {
             None if self.options.layers.is_empty() => base.clone(),
             None => Arc::new(base.layered(&Layer::strict(self.options.layers.clone())?)?),
         })
+    }
+
+    /// Whether one of its own layers has this top-level key.
+    pub fn has_own_key(&self, key: &str) -> bool {
+        self.options.layers.iter().any(|layer| layer.get(key).is_some())
     }
 
     pub fn order(&self, order: Order) {
@@ -150,11 +158,19 @@ impl Command {
         self.has_left_orphans.load(Ordering::Relaxed)
     }
 
+    /// What its tree has used so far, apart from the wall-clock time.
+    pub fn usage(&self) -> Usage {
+        // macOS finds a tree by a mark that is made from the launcher's id.
+        let top = if cfg!(target_os = "macos") { self.pid } else { self.supervisor() };
+        let mut reader = self.usage_reader.lock();
+        reader.take_if(|(known, _)| *known != top);
+        reader.get_or_insert_with(|| (top, backend::UsageReader::beneath(top))).1.read()
+    }
+
     /// Its entry in `commands()`.
     pub fn describe(&self) -> Value {
         let exited = self.has_left_orphans();
-        // macOS finds a tree by a mark that is made from the launcher's id.
-        let mut usage = backend::usage_beneath(if cfg!(target_os = "macos") { self.pid } else { self.supervisor() });
+        let mut usage = self.usage();
         let pid = if exited { self.supervisor() } else { self.pid };
         usage.wall_ms = self.started.elapsed().as_secs_f64() * 1000.0;
         json!({ "commandId": self.id, "command": self.text, "pid": pid, "exited": exited, "usage": usage })
@@ -235,8 +251,7 @@ impl Command {
                 (None, Some(name.unwrap_or_else(|_| format!("SIG{number}"))))
             }
         };
-        let usage =
-            cordon_protocol::outcome::Usage { wall_ms: self.started.elapsed().as_secs_f64() * 1000.0, ..ending.usage };
+        let usage = Usage { wall_ms: self.started.elapsed().as_secs_f64() * 1000.0, ..ending.usage };
         let (command_id, limit) = (self.id.clone(), ending.limit);
         let (failure, failure_code) = failure.map(|error| (error.to_string(), error.launch_code())).unzip();
         let orphans = ending.orphans;

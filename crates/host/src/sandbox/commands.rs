@@ -82,6 +82,7 @@ impl Commands {
         self.all().iter().for_each(|command| command.disconnect());
         self.all().iter().filter(|command| command.has_left_orphans()).for_each(|command| command.order(Order::Kill));
         self.sandbox.networks.processes.release();
+        self.sandbox.containers.release();
         self.sandbox.planner.remove_folders();
         self.sandbox.changes.close();
     }

@@ -14,6 +14,7 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinSet;
 
 use super::handle::Sandbox;
+use crate::container::Container;
 
 const RETRY_AFTER: Duration = Duration::from_millis(50);
 /// A client is accepted before the server inside is tried, so it cannot be refused, only cut off. Node 20's `fetch`
@@ -26,23 +27,27 @@ impl Sandbox {
     pub fn expose(&self, port: u16, host_port: Option<u16>) -> Result<u16> {
         self.ensure_open()?;
         let policy = self.policy();
-        let has_own_loopback =
-            policy.network.mode != NetworkMode::Open && self.enforcement(&policy)?.backend == Backend::Namespaces;
-        if !has_own_loopback && host_port == Some(port) {
+        let in_container = policy.config.container.is_some();
+        let has_namespace = !in_container
+            && policy.network.mode != NetworkMode::Open
+            && self.enforcement(&policy)?.backend == Backend::Namespaces;
+        if !has_namespace && !in_container && host_port == Some(port) {
             // The server listens on the host's own loopback, and a listener here would take its port.
             return Ok(port);
         }
         let _in_runtime = self.host.runtime.enter();
-        let network = if has_own_loopback { self.state.shared_network()? } else { None };
+        let network = if has_namespace { self.state.shared_network()? } else { None };
         let port_forwarder =
             Arc::new(network.map(|network| network.port_forwarder(&self.host.executable)).transpose()?);
         let wanted = host_port.unwrap_or(0);
         let (listener, host_port) = listen(wanted).step(format_args!("listen on port {wanted} of the host"))?;
+        let state = self.state.clone();
         let connect = move || {
-            let port_forwarder = port_forwarder.clone();
+            let (port_forwarder, containers) = (port_forwarder.clone(), state.containers.running());
             async move {
                 match &*port_forwarder {
                     Some(port_forwarder) => port_forwarder.connect(port).await,
+                    None if in_container => connect_to_any(containers, port).await,
                     None => TcpStream::connect(("localhost", port)).await,
                 }
             }
@@ -64,6 +69,16 @@ impl Sandbox {
             let _ = task.await;
         }
     }
+}
+
+/// A server may have been started before the sandbox moved on to a new container.
+async fn connect_to_any(containers: Vec<Arc<Container>>, port: u16) -> io::Result<TcpStream> {
+    for container in containers {
+        if let Ok(stream) = container.connect(port).await {
+            return Ok(stream);
+        }
+    }
+    Err(io::ErrorKind::ConnectionRefused.into())
 }
 
 /// Port 0 is any free one.

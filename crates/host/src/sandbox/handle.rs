@@ -20,7 +20,7 @@ use tokio::task::JoinHandle;
 use super::commands::Commands;
 use super::host_state::HostState;
 use super::missing_folders::make_missing_folders;
-use super::session::platform::NATIVE;
+use super::session::platform::{self, Image};
 use super::state::{CommandLists, Options, SandboxState};
 use super::ticket::{RunOptions, Ticket};
 use super::{inspection, session};
@@ -92,10 +92,17 @@ impl Sandbox {
     /// What this host enforces of `policy`. An error if it has a rule that cannot be enforced.
     pub fn enforcement(&self, policy: &Policy) -> Result<Enforcement> {
         let plan = self.plan(policy, &Overrides::default())?;
-        let mut enforcement = NATIVE.assess(&plan, &self.host.features()?, self.state.options.shares_network)?;
+        let mut enforcement =
+            platform::of(policy).assess(&plan, &self.host.features()?, self.state.options.shares_network)?;
         enforcement.warnings.extend(inspection::unshown_files(&plan, enforcement.backend));
         enforcement.warnings.extend(plan.files.warnings.into_iter().chain(plan.files.limitations));
         Ok(enforcement)
+    }
+
+    /// Starts the sandbox's container, if it has one, so that a missing engine or image is known before any command.
+    pub fn start_container(&self) -> Result<Option<Image>> {
+        let policy = self.policy();
+        platform::of(&policy).start_container(&self.state, &policy, &self.plan(&policy, &Overrides::default())?)
     }
 
     /// Searches the workspace in the background, so that the first command finds it known.
@@ -174,6 +181,7 @@ impl Sandbox {
             let _ = task.await;
         }
         self.state.networks.close();
+        self.state.containers.close().await;
     }
 
     /// Ends every command, and lets no other start.

@@ -74,7 +74,11 @@ impl Inspection {
 
 /// Only a mount or the broker can put other text in a file's place.
 pub fn unshown_files(plan: &Plan, backend: Backend) -> Vec<String> {
-    let hidden = plan.files.masked.iter().filter(|_| !matches!(backend, Backend::Namespaces | Backend::Landlock));
+    let hidden = plan
+        .files
+        .masked
+        .iter()
+        .filter(|_| !matches!(backend, Backend::Namespaces | Backend::Landlock | Backend::Container));
     let warn = |path: &Path| format!("credentials.files: this host cannot mask {}, so it is hidden", path.display());
     hidden.map(|(path, _)| warn(path.as_ref())).collect()
 }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use cordon_platform::{backend, links};
 use cordon_policy::Policy;
-use cordon_protocol::Result;
 use cordon_protocol::error::Step;
 use cordon_protocol::outcome::Backend;
-use cordon_protocol::plan::Plan;
+use cordon_protocol::plan::{Placeholder, Plan};
+use cordon_protocol::{Error, Result};
 use cordon_proxy::inspect::secrets::Secrets;
 
 use super::inspection::Inspection;
@@ -16,6 +16,7 @@ use super::program_shims::ProgramShims;
 use super::resources::HostResources;
 use super::scratch::Scratch;
 use crate::changes::location;
+use crate::container::engines;
 use crate::home::{Homes, lasting};
 use crate::plan::worktree::Worktree;
 use crate::plan::{self, CreatedEntries, FilePlanner, Overrides, SandboxContext, Scanner, private_tmp};
@@ -64,6 +65,11 @@ impl Planner {
     pub fn plan(&self, policy: &Policy, sandbox_wide: &Policy, mut overrides: Overrides) -> Result<(Plan, Secrets)> {
         self.scratch.restore()?;
         let config = &policy.config;
+        let in_container = config.container.is_some();
+        if in_container && cfg!(target_os = "macos") {
+            let cause = "Cordon's executable has to run inside, and on macOS it is not a Linux program";
+            return Err(Error::unenforceable("container", cause, "use a Linux host, or drop the key"));
+        }
         // Only these keys need the probe's findings, which planning would otherwise not wait for.
         let needs_features = config.filesystem.private_tmp
             || config.user_tools
@@ -75,7 +81,7 @@ impl Planner {
         let has_mounts = features.as_ref().is_some_and(|features| {
             backend::choose(&plan::outline(policy), features).is_ok_and(|chosen| chosen == Backend::Namespaces)
         });
-        let has_private_tmp = config.filesystem.private_tmp && has_mounts;
+        let has_private_tmp = config.filesystem.private_tmp && has_mounts || in_container;
         let mut warnings = Vec::from_iter(self.scratch.warning());
         let home =
             self.homes.set_up(policy, || self.scratch.writable_folder("home", policy), has_mounts, &mut warnings)?;
@@ -111,10 +117,16 @@ impl Planner {
         }
         let masked = self.inspection.provide(policy, &mut context, &mut overrides)?;
         context.secret_files.extend(location::named_store(policy));
+        let engine_folders = if in_container { engines::folders(policy) } else { Vec::new() };
+        context.secret_files.extend(in_container.then(|| engines::files(policy)).into_iter().flatten());
+        context.secret_files.extend(engine_folders.iter().cloned());
         let mut plan = plan::build(policy, &context, &overrides, &self.scanner)?;
+        let as_folder = |path: PathBuf| (links::resolve(&path).real.into(), Placeholder::Folder);
+        plan.files.placeholders.extend(engine_folders.into_iter().map(as_folder));
         home.inspect(|home| home.complete(policy, &mut plan.files));
-        private_tmp::add(&mut plan, policy, &context, has_broker).step("prepare the sandbox's own /tmp")?;
-        if config.filesystem.private_tmp && !has_mounts {
+        private_tmp::add(&mut plan, policy, &context, has_broker || in_container)
+            .step("prepare the sandbox's own /tmp")?;
+        if config.filesystem.private_tmp && !has_private_tmp {
             plan.files.limitations.push(private_tmp::WARNING.to_owned());
         }
         if cfg!(target_os = "macos") {
@@ -141,6 +153,12 @@ impl Planner {
     /// The commands' temporary folder, which this makes if it is missing.
     pub fn temp_folder(&self, policy: &Policy) -> Result<PathBuf> {
         self.scratch.restore().and_then(|()| self.scratch.writable_folder("tmp", policy))
+    }
+
+    /// The folder that holds all that is the sandbox's own. Commands can see only parts of it.
+    #[cfg(target_os = "linux")]
+    pub fn private_folder(&self) -> &std::path::Path {
+        self.scratch.folder()
     }
 
     /// Removes the sandbox's private folders.

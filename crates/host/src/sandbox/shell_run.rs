@@ -81,7 +81,7 @@ impl Sandbox {
         if let Some(tracked) = shell.tracked.get() {
             tracked.split(Some(&id)).step("start to record the run's changes")?;
         }
-        let cpu_ms_before = backend::usage_beneath(shell.pid).cpu_ms;
+        let cpu_ms_before = shell.usage().cpu_ms;
         let started = ShellRun { shell, run: self.host.next_id(), id, started: Instant::now(), cpu_ms_before };
         started.emit(&Event::Start { command_id: started.id.clone(), command: text.clone(), cwd, backend });
         started.shell.start_shell_run(text);
@@ -105,7 +105,7 @@ impl ShellRun {
     fn record_end(self, exit_code: Option<u8>, limit: Option<Limit>, failure: Option<&Error>) -> Option<Vec<Change>> {
         let changes = self.shell.list_changes(|tracked| tracked.split(Some(&self.shell.id)));
         let violations = self.shell.end_shell_run();
-        let so_far = backend::usage_beneath(self.shell.pid);
+        let so_far = self.shell.usage();
         let wall_ms = self.started.elapsed().as_secs_f64() * 1000.0;
         let usage = Usage { wall_ms, cpu_ms: (so_far.cpu_ms - self.cpu_ms_before).max(0.0), ..so_far };
         let (failure, failure_code) = failure.map(|error| (error.to_string(), error.launch_code())).unzip();

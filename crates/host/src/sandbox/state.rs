@@ -21,6 +21,7 @@ use super::planner::Planner;
 use super::recent_plan::RecentPlan;
 use super::reporter::Reporter;
 use super::resources::HostResources;
+use crate::container::Containers;
 use crate::plan::Overrides;
 use crate::shared_network::SharedNetwork;
 
@@ -55,6 +56,7 @@ pub struct SandboxState {
     pub planner: Planner,
     pub recent_plan: RecentPlan,
     pub networks: Networks,
+    pub containers: Containers,
     pub reporter: Reporter,
     pub changes: Changes,
     /// The open questions to the owner, so that connections to one host share a question.
@@ -89,6 +91,7 @@ impl SandboxState {
             planner,
             recent_plan: RecentPlan::default(),
             networks: Networks::default(),
+            containers: Containers::default(),
             reporter: Reporter { sandbox: id, mailbox: host.mailbox.clone(), audit, reports_commands },
             changes,
             questions: Mutex::default(),

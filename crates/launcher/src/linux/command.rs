@@ -91,7 +91,7 @@ impl Start {
             rulesets: [ruleset, for_reads],
             read_grants,
             filter: filter::program(plan, strategy, options),
-            denied_calls: filter::denied_calls(plan),
+            denied_calls: filter::denied_calls(&plan.linux.denied_calls),
             limits: limits.into_iter().filter_map(|(resource, limit, step)| Some((resource, limit?, step))).collect(),
             signal_mask: setup.signal_mask,
             // Outside a process namespace, nothing shields init from a signal to its own group.
@@ -128,11 +128,16 @@ impl Start {
             broker.send(&(), &[listener.as_fd()]).step("hand over the seccomp listener")?;
         }
         for &(resource, limit, step) in &self.limits {
-            let limit = Some(process::getrlimit(resource).maximum.map_or(limit, |present| present.min(limit)));
-            process::setrlimit(resource, Rlimit { current: limit, maximum: limit }).step(step)?;
+            lower_limit(resource, limit).step(step)?;
         }
         self.signal_mask.thread_set_mask().step("unblock signals")?;
         let denied = self.denied_calls.as_ref().map(|program| sys::install_filter(program, false));
         denied.transpose().map(drop).step("apply denySyscalls")
     }
+}
+
+/// Sets both the soft and the hard limit, but never above the present hard one.
+pub fn lower_limit(resource: Resource, limit: u64) -> rustix::io::Result<()> {
+    let limit = Some(process::getrlimit(resource).maximum.map_or(limit, |present| present.min(limit)));
+    process::setrlimit(resource, Rlimit { current: limit, maximum: limit })
 }

@@ -3,6 +3,7 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
+use cordon_platform::linux::layout;
 use cordon_platform::linux::placeholders::Placeholders;
 use cordon_protocol::Result;
 use cordon_protocol::link::Link;
@@ -10,8 +11,8 @@ use cordon_protocol::messages::Report;
 use cordon_protocol::plan::FilePlan;
 
 use super::mounts::Root;
+use super::placeholders;
 use super::watch::Watch;
-use super::{layout, placeholders};
 use crate::events::is_due;
 
 /// Inotify is slow to set up and to close, so a command that ends sooner than this goes without.
@@ -82,7 +83,10 @@ impl Confinement {
 
     fn refresh(&mut self, host: &Link) -> Result<()> {
         if let Some(held) = &mut self.placeholders {
-            placeholders::provide(&mut self.root.mounts, held, host)?;
+            // The host gets a copy of each lock, so that it can clean up if the launcher is killed.
+            placeholders::provide(&mut self.root.mounts, held, &|path, locks| {
+                host.send(&Report::Placeholder(path.into()), &[locks])
+            })?;
         }
         self.watch.take_if(|watch| !watch.extend(&self.root.mounts));
         self.root.refresh()

@@ -2,6 +2,7 @@
 
 use cordon_platform::linux::strategy::{BrokeredCalls, Strategy, UnixGuard};
 use cordon_protocol::plan::{Network, Plan};
+use cordon_rules::values::Limits;
 use libc::{
     AF_INET, AF_INET6, AF_NETLINK, AF_UNIX, EAFNOSUPPORT, ENOSYS, EOPNOTSUPP, EPERM, SOCK_DGRAM, SOCK_SEQPACKET,
     SOCK_STREAM,
@@ -56,17 +57,15 @@ pub struct Options {
 /// The filter for one command.
 pub fn program(plan: &Plan, strategy: &Strategy, options: Options) -> Vec<libc::sock_filter> {
     let mut rules = Rules::default();
-    refuse_escapes(&mut rules, plan, strategy);
+    refuse_escapes(&mut rules, plan.linux.allow_user_namespaces && strategy.has_namespaces);
+    refuse_rare_sockets(&mut rules);
     refuse_sockets(&mut rules, plan, strategy);
     guard_processes(&mut rules, strategy, options.shares_group);
     if options.landlock_holds_reads {
         // Landlock would refuse the terminal that this opens. Programs then open it by name, which the broker judges.
         rules.add(ioctl, &[SECOND.is(libc::TIOCGPTPEER as i32)], Fail(ENOSYS));
     }
-    if plan.limits.max_disk_mb.is_some() {
-        // `fallocate` takes space without writing, so it would not be counted. The C library falls back to writing.
-        rules.add(fallocate, &[SECOND.masked_is(libc::FALLOC_FL_PUNCH_HOLE, 0)], Fail(EOPNOTSUPP));
-    }
+    refuse_uncounted_writes(&mut rules, &plan.limits);
     if strategy.has_broker {
         refuse_what_broker_cannot_see(&mut rules, strategy);
         // Last, since the first rule that matches decides.
@@ -79,24 +78,45 @@ pub fn program(plan: &Plan, strategy: &Strategy, options: Options) -> Vec<libc::
 
 /// The filter for `denySyscalls`. It is installed last, so that it may name calls that the set-up needs. Where the two
 /// filters disagree, the kernel prefers a refusal to the broker.
-pub fn denied_calls(plan: &Plan) -> Option<Vec<libc::sock_filter>> {
+pub fn denied_calls(names: &[String]) -> Option<Vec<libc::sock_filter>> {
     let mut rules = Rules::default();
-    plan.linux
-        .denied_calls
-        .iter()
-        .filter_map(|name| name.parse().ok())
-        .for_each(|call| rules.add(call, &[], Fail(EPERM)));
-    (!plan.linux.denied_calls.is_empty()).then(|| rules.assemble())
+    names.iter().filter_map(|name| name.parse().ok()).for_each(|call| rules.add(call, &[], Fail(EPERM)));
+    (!names.is_empty()).then(|| rules.assemble())
 }
 
-fn refuse_escapes(rules: &mut Rules, plan: &Plan, strategy: &Strategy) {
+/// The filter for a command in a container, on top of the engine's own.
+pub fn in_container(limits: &Limits) -> Vec<libc::sock_filter> {
+    let mut rules = Rules::default();
+    refuse_escapes(&mut rules, false);
+    refuse_rare_sockets(&mut rules);
+    refuse_uncounted_writes(&mut rules, limits);
+    refuse_starving_init(&mut rules, false);
+    refuse_unblockable_io_signals(&mut rules);
+    // This limit marks the command's processes.
+    rules.add(setrlimit, &[FIRST.is(libc::RLIMIT_RSS as i32)], Fail(EPERM));
+    rules.add(prlimit64, &[SECOND.is(libc::RLIMIT_RSS as i32)], Fail(EPERM));
+    // Linux itself keeps signals from process 1, and gVisor does not.
+    for call in [kill, tkill, tgkill, rt_sigqueueinfo, rt_tgsigqueueinfo, pidfd_open] {
+        rules.add(call, &[FIRST.is(1)], Fail(EPERM));
+    }
+    rules.assemble()
+}
+
+fn refuse_uncounted_writes(rules: &mut Rules, limits: &Limits) {
+    if limits.max_disk_mb.is_some() {
+        // `fallocate` takes space without writing, so it would not be counted. The C library falls back to writing.
+        rules.add(fallocate, &[SECOND.masked_is(libc::FALLOC_FL_PUNCH_HOLE, 0)], Fail(EOPNOTSUPP));
+    }
+}
+
+fn refuse_escapes(rules: &mut Rules, allows_nesting: bool) {
     // io_uring does its work unseen by seccomp, and `clone3` hides its flags. Programs fall back when they are missing.
     rules.add_all(&[io_uring_setup, io_uring_enter, io_uring_register], Fail(ENOSYS));
     rules.add_all(&[add_key, request_key, keyctl, bpf, open_by_handle_at, syslog], Fail(EPERM));
     rules.add(ioctl, &[SECOND.is(libc::TIOCSTI as i32)], Fail(EPERM));
     rules.add(ioctl, &[SECOND.is(TIOCLINUX)], Fail(EPERM));
     SUBVOLUME_IOCTLS.iter().for_each(|request| rules.add(ioctl, &[SECOND.masked_is(0xffff, *request)], Fail(EPERM)));
-    if !(plan.linux.allow_user_namespaces && strategy.has_namespaces) {
+    if !allows_nesting {
         rules.add(clone3, &[], Fail(ENOSYS));
         rules.add(clone, &[FIRST.has_any(libc::CLONE_NEWUSER)], Fail(EPERM));
         rules.add(unshare, &[FIRST.has_any(libc::CLONE_NEWUSER)], Fail(EPERM));
@@ -104,14 +124,20 @@ fn refuse_escapes(rules: &mut Rules, plan: &Plan, strategy: &Strategy) {
     }
 }
 
-fn refuse_sockets(rules: &mut Rules, plan: &Plan, strategy: &Strategy) {
-    let is_not = |kind| SECOND.masked_is(SOCKET_TYPE, kind).negated();
+fn refuse_rare_sockets(rules: &mut Rules) {
     for call in [socket, socketpair] {
         rules.add(
             call,
             &[AF_UNIX, AF_INET, AF_INET6, AF_NETLINK].map(|family| FIRST.is_not(family)),
             Fail(EAFNOSUPPORT),
         );
+    }
+    rules.add(socket, &[FIRST.is(AF_NETLINK), THIRD.is_not(libc::NETLINK_ROUTE)], Fail(EAFNOSUPPORT));
+}
+
+fn refuse_sockets(rules: &mut Rules, plan: &Plan, strategy: &Strategy) {
+    let is_not = |kind| SECOND.masked_is(SOCKET_TYPE, kind).negated();
+    for call in [socket, socketpair] {
         if matches!(strategy.unix_sockets, UnixGuard::Broker | UnixGuard::RefuseAll) {
             // A datagram socket can send to any path without connecting. For a pair, the broker makes a substitute.
             let mut tests = vec![FIRST.is(AF_UNIX), is_not(SOCK_STREAM), is_not(SOCK_SEQPACKET)];
@@ -120,7 +146,6 @@ fn refuse_sockets(rules: &mut Rules, plan: &Plan, strategy: &Strategy) {
             rules.add(call, &tests, Fail(EPERM));
         }
     }
-    rules.add(socket, &[FIRST.is(AF_NETLINK), THIRD.is_not(libc::NETLINK_ROUTE)], Fail(EAFNOSUPPORT));
     if strategy.unix_sockets == UnixGuard::RefuseAll {
         rules.add(socket, &[FIRST.is(AF_UNIX)], Fail(EPERM));
     }
@@ -158,14 +183,7 @@ fn is_on_host_network(plan: &Plan, strategy: &Strategy) -> bool {
 }
 
 fn guard_processes(rules: &mut Rules, strategy: &Strategy, shares_group: bool) {
-    // These calls can also name a process group or a user, which would include init and perhaps the host.
-    rules.add(setpriority, &[FIRST.is_not(libc::PRIO_PROCESS as i32)], Fail(EPERM));
-    rules.add(ioprio_set, &[FIRST.is_not(IOPRIO_WHO_PROCESS)], Fail(EPERM));
-    // Setting another process's limits needs only the same user, and would let a command starve init.
-    rules.add(prlimit64, &THIRD.is_null(), Allow);
-    if !strategy.has_broker {
-        rules.add(prlimit64, &[FIRST.is_not(0)], Fail(EPERM));
-    }
+    refuse_starving_init(rules, strategy.has_broker);
     if can_signal_host_group(strategy, shares_group) {
         if !strategy.has_broker {
             rules.add(kill, &[FIRST.is(0)], Fail(EPERM));
@@ -174,15 +192,30 @@ fn guard_processes(rules: &mut Rules, strategy: &Strategy, shares_group: bool) {
         rules.add(fcntl, &[SECOND.is(F_SETSIG)], Fail(EPERM));
     }
     if can_signal_host(strategy) {
-        // A terminal sends this signal to its foreground group, which could be init's. Init blocks all but these, of
-        // which the C library keeps the last two for itself.
-        for signal in [libc::SIGKILL, libc::SIGSTOP, 32, 33] {
-            rules.add(fcntl, &[SECOND.is(F_SETSIG), THIRD.is(signal)], Fail(EPERM));
-        }
+        refuse_unblockable_io_signals(rules);
         // These name their target in ways that the broker cannot check.
         rules.add(fcntl, &[SECOND.is(F_SETOWN_EX)], Fail(EPERM));
         rules.add(ioctl, &[SECOND.is(FIOSETOWN)], Fail(EPERM));
         rules.add(ioctl, &[SECOND.is(SIOCSPGRP)], Fail(EPERM));
+    }
+}
+
+fn refuse_starving_init(rules: &mut Rules, has_broker: bool) {
+    // These calls can also name a process group or a user, which would include init and perhaps the host.
+    rules.add(setpriority, &[FIRST.is_not(libc::PRIO_PROCESS as i32)], Fail(EPERM));
+    rules.add(ioprio_set, &[FIRST.is_not(IOPRIO_WHO_PROCESS)], Fail(EPERM));
+    // Setting another process's limits needs only the same user, and would let a command starve init.
+    rules.add(prlimit64, &THIRD.is_null(), Allow);
+    if !has_broker {
+        rules.add(prlimit64, &[FIRST.is_not(0)], Fail(EPERM));
+    }
+}
+
+fn refuse_unblockable_io_signals(rules: &mut Rules) {
+    // A terminal sends this signal to its foreground group, which could be init's. Init blocks all but these, of
+    // which the C library keeps the last two for itself.
+    for signal in [libc::SIGKILL, libc::SIGSTOP, 32, 33] {
+        rules.add(fcntl, &[SECOND.is(F_SETSIG), THIRD.is(signal)], Fail(EPERM));
     }
 }
 

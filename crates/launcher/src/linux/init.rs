@@ -78,7 +78,12 @@ fn start(
     let mut start = Start::prepare(&setup, ruleset, output.as_ref())?;
 
     let Setup { plan, strategy, accounts, shares_group, keeps_orphans, .. } = setup;
-    let mut meter = Meter::new(&plan, &strategy);
+    let mut meter = Meter::new(
+        Tree::beneath_init(strategy.has_own_pids),
+        plan.limits,
+        &plan.files.writable_bases(),
+        strategy.has_namespaces,
+    );
     // `RLIMIT_NPROC` does not bind root.
     let schedule = Schedule::new(plan.limits, !strategy.counts_forks && process::geteuid().is_root());
     let broker =

@@ -26,7 +26,7 @@ use super::confinement::Confinement;
 use super::mounts::{Parts, Root};
 use super::streams::Streams;
 use super::{features, init, layout, namespaces, network, network_helpers, process_namespace};
-use crate::backend::{Backend, Init, Job, receive_plan};
+use crate::backend::{Backend, Init, Job, System, receive_plan};
 use crate::events::watch_exit;
 use crate::init_messages::ToInit;
 use crate::process::{fork, reap};
@@ -44,23 +44,25 @@ pub struct Linux {
     _cgroup: Option<Cgroup>,
 }
 
-impl Backend for Linux {
+impl System for Linux {
     fn probe() -> Result<(Features, Vec<OwnedFd>)> {
         features::probe()
     }
 
     fn run_helper(flag: &str, host: &Link) -> Option<Result<()>> {
-        if flag == "--processes" {
-            Some(process_namespace::hold(host))
-        } else {
-            network_helpers::run_helper(flag, host)
+        match flag {
+            "--processes" => Some(process_namespace::hold(host)),
+            "--container" => Some(super::container::shim::run(host)),
+            _ => network_helpers::run_helper(flag, host),
         }
     }
 
     fn hide_arguments() {
         let _ = hide_own_arguments();
     }
+}
 
+impl Backend for Linux {
     fn start(host: &mut Link, job: Job) -> Result<(Self, Init)> {
         start(host, job)
     }
@@ -110,7 +112,7 @@ fn start(host: &mut Link, job: Job) -> Result<(Linux, Init)> {
     let proxy = enter_namespaces(&mut for_host, &launch, &strategy, ready);
     let parts = (proxy.is_ok() && strategy.has_namespaces).then(|| Parts::gather(streams.terminal_path()));
     // If both steps failed, the host's refusal is reported, since it is the more likely cause.
-    let (mut plan, proxy) = (receive_plan(host)?, proxy?);
+    let (mut plan, proxy) = (receive_plan(host)?.0, proxy?);
     let signals = Signals::block(shares_group)?;
     strategy.fit(&plan, features)?;
     strategy.fit_streams(&plan, &host_streams);

@@ -5,7 +5,6 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use cordon_protocol::plan::Plan;
 use cordon_sys::procfs::{Stat, field_of, read_small};
 use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 use syscalls::Sysno;
@@ -33,10 +32,10 @@ pub struct Memory {
 }
 
 impl Memory {
-    pub fn new(plan: &Plan, has_namespaces: bool, limit_bytes: f64) -> Self {
+    pub fn new(writable: &[PathBuf], has_namespaces: bool, limit_bytes: f64) -> Self {
         let mut devices = BTreeSet::new();
-        let writable = plan.files.rules.allow_write.iter().map(|rule| rule.base());
-        let one_per_device = writable.filter(|path| path.metadata().is_ok_and(|status| devices.insert(status.dev())));
+        let one_per_device =
+            writable.iter().filter(|path| path.metadata().is_ok_and(|status| devices.insert(status.dev())));
         Self {
             limit_bytes,
             readings: 0,

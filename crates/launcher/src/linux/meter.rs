@@ -1,9 +1,10 @@
 //! Init's view of its tree on Linux: finds the processes, and measures what they use.
 
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+
 use cordon_platform::linux::processes::{ANY_KIND, MEBIBYTE, Tree};
-use cordon_platform::linux::strategy::Strategy;
 use cordon_protocol::outcome::{Limit, Usage};
-use cordon_protocol::plan::Plan;
 use cordon_rules::values::Limits;
 use cordon_sys::procfs::{Stat, field_of, read_small};
 use nix::sys::resource::{UsageWho, getrusage};
@@ -11,6 +12,7 @@ use rustix::process::{Pid, WaitOptions};
 
 use super::broker;
 use super::cgroup::Accounts;
+use super::disk_growth::DiskGrowth;
 use super::memory::Memory;
 use crate::limits::Reading;
 use crate::reaper::ProcessTree;
@@ -20,9 +22,13 @@ use crate::tally::{Reaped, Share, Tally, cpu_ms_of};
 pub struct Meter {
     /// The command's cgroup, if it has one.
     pub accounts: Option<Accounts>,
+    /// Init's own controlling terminal, where the command shares it and `/proc` may not tell of its foreground.
+    pub terminal: Option<OwnedFd>,
     tree: Tree,
     limits: Limits,
     memory: Option<Memory>,
+    /// Only where the kernel does not count writes.
+    pub disk_growth: Option<DiskGrowth>,
     peak_memory: u64,
     cpu: Tally,
     written_to_storage: Tally,
@@ -30,12 +36,15 @@ pub struct Meter {
 }
 
 impl Meter {
-    pub fn new(plan: &Plan, strategy: &Strategy) -> Self {
+    /// `writable` has the folders that the tree can write. With namespaces, `/dev/shm` and System V IPC are charged to it.
+    pub fn new(tree: Tree, limits: Limits, writable: &[PathBuf], has_namespaces: bool) -> Self {
         Self {
             accounts: None,
-            tree: Tree::beneath_init(strategy.has_own_pids),
-            limits: plan.limits,
-            memory: plan.limits.max_memory_mb.map(|limit| Memory::new(plan, strategy.has_namespaces, limit * MEBIBYTE)),
+            terminal: None,
+            disk_growth: None,
+            tree,
+            limits,
+            memory: limits.max_memory_mb.map(|limit| Memory::new(writable, has_namespaces, limit * MEBIBYTE)),
             peak_memory: 0,
             cpu: Tally::default(),
             written_to_storage: Tally::default(),
@@ -52,15 +61,21 @@ impl Meter {
 }
 
 impl ProcessTree for Meter {
-    const ADOPTS_ORPHANS: bool = true;
     const WAIT_OPTIONS: WaitOptions = ANY_KIND;
+
+    fn adopts_orphans(&self) -> bool {
+        !self.tree.is_marked()
+    }
 
     fn living(&mut self) -> Vec<i32> {
         self.tree.members().iter().filter(|stat| !stat.is_zombie).map(|stat| stat.pid.cast_signed()).collect()
     }
 
     fn foreground(&mut self, command: Pid) -> Vec<i32> {
-        let group = Stat::of(command.as_raw_pid().cast_unsigned()).map(|stat| stat.foreground).ok();
+        let group = match &self.terminal {
+            Some(terminal) => rustix::termios::tcgetpgrp(terminal).ok().map(|group| group.as_raw_pid().cast_unsigned()),
+            None => Stat::of(command.as_raw_pid().cast_unsigned()).map(|stat| stat.foreground).ok(),
+        };
         self.tree.members().iter().filter(|stat| Some(stat.group) == group).map(|stat| stat.pid.cast_signed()).collect()
     }
 
@@ -88,16 +103,17 @@ impl ProcessTree for Meter {
         if self.limits.max_disk_mb.is_some() {
             self.written_to_storage.update(reaped.written_bytes, io_shares(&members, "write_bytes"));
         }
-        if self.memory.as_ref().is_some_and(Memory::has_shared_folders) {
+        if self.disk_growth.is_some() || self.memory.as_ref().is_some_and(Memory::has_shared_folders) {
             self.written_anywhere.update(0.0, io_shares(&members, "wchar"));
         }
         let written = self.written_anywhere.total() as u64;
         let memory = self.memory.as_mut().map_or(0, |memory| memory.measure(&members, written));
         self.peak_memory = self.peak_memory.max(memory);
+        let estimated = self.disk_growth.as_ref().map_or(0, |growth| growth.bytes(written));
         Reading {
             cpu_seconds: self.cpu_ms(reaped.cpu_ms) / 1000.0,
             memory_mb: memory as f64 / MEBIBYTE,
-            disk_mb: (self.written_to_storage.total() + broker::disk_bytes() as f64) / MEBIBYTE,
+            disk_mb: (self.written_to_storage.total() + (broker::disk_bytes() + estimated) as f64) / MEBIBYTE,
             processes: members.iter().map(|stat| stat.threads).sum(),
         }
     }

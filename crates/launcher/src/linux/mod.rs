@@ -6,6 +6,8 @@ mod broker;
 mod cgroup;
 mod command;
 mod confinement;
+mod container;
+mod disk_growth;
 mod features;
 mod filter;
 mod init;
@@ -27,4 +29,5 @@ mod system_files;
 mod tests;
 mod watch;
 
+pub use self::container::{Client as Container, print_unread_input, run_guest};
 pub use self::launch::Linux;

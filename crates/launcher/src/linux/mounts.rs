@@ -16,6 +16,7 @@ use std::path::{Path, PathBuf};
 use cordon_platform::linux::lookup::{is_absence, locate};
 use cordon_protocol::Result;
 use cordon_protocol::error::Step;
+use cordon_protocol::mounts::{Mount, MountKind};
 use cordon_protocol::plan::Plan;
 use cordon_sys as sys;
 use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, StatxAttributes, StatxFlags};
@@ -24,7 +25,7 @@ use rustix::mount::{
     self, FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags,
 };
 
-use super::layout::{Mount, MountKind, exceptions};
+use super::layout::exceptions;
 use super::stand_ins;
 
 pub const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
@@ -248,17 +249,8 @@ impl Root {
                     None => copy(&self.scaffold, BLANK_FILE, READ_ONLY)?,
                 }
             }
-            MountKind::Hidden if mount.stand_ins.iter().any(|it| it.path != mount.path) => {
-                stand_ins::make_top(&self.scaffold, &own)?;
-                for stand_in in &mount.stand_ins {
-                    let inside = Path::new(&stand_in.path).strip_prefix(&mount.path).map_err(io::Error::other)?;
-                    stand_ins::make(&self.scaffold, &own.join(inside), stand_in)?;
-                }
-                copy(&self.scaffold, &own, READ_ONLY)?
-            }
-            MountKind::Hidden | MountKind::Devices => {
-                make_entry(&self.scaffold, &own, true).and_then(|()| copy(&self.scaffold, &own, READ_ONLY))?
-            }
+            MountKind::Hidden | MountKind::Devices => stand_ins::make_folder(&self.scaffold, &own, mount)
+                .and_then(|()| copy(&self.scaffold, &own, READ_ONLY))?,
             MountKind::Private(folder) => copy(locate(CWD, folder)?, "", INERT)?,
             MountKind::Processes => fresh_proc().map_err(io::Error::other)?,
             MountKind::Shown(text) => {
@@ -305,14 +297,6 @@ impl Root {
         DEVICE_LINKS
             .into_iter()
             .try_for_each(|(name, target)| ignore_exists(fs::symlinkat(target, &self.scaffold, folder.join(name))))
-    }
-}
-
-impl Mount {
-    /// Whether the command could read or write more if this mount were gone.
-    pub fn is_restriction(&self) -> bool {
-        let is_kernel = ["/proc", "/dev", "/sys"].iter().any(|folder| self.path.starts_with(folder));
-        !is_kernel && (self.placeholder.is_some() || matches!(self.kind, MountKind::Hidden | MountKind::Shown(_)))
     }
 }
 

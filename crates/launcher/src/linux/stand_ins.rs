@@ -7,12 +7,13 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
+use cordon_protocol::mounts::Mount;
 use cordon_protocol::plan::StandIn;
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Timespec, Timestamps};
 use rustix::io::Errno;
 
-/// Git can look up each file that it knows of, and nothing can list the folder.
-const SEARCH_ONLY: Mode = Mode::from_raw_mode(0o111);
+/// Git can look up each file that it knows of, and nothing can list the folder. Commands get it on a read-only mount.
+const UNLISTABLE: Mode = Mode::from_raw_mode(0o311);
 const MAX_LINK_BYTES: usize = 4095;
 
 /// Whether this is a regular file, and so can be mounted on one.
@@ -26,7 +27,7 @@ pub fn make(scaffold: &OwnedFd, path: &Path, stand_in: &StandIn) -> io::Result<(
         Err(Errno::NOENT) => {
             let folders: Vec<&Path> = path.ancestors().skip(1).filter(|it| !it.as_os_str().is_empty()).collect();
             let made =
-                folders.into_iter().rev().try_for_each(|folder| match fs::mkdirat(scaffold, folder, SEARCH_ONLY) {
+                folders.into_iter().rev().try_for_each(|folder| match fs::mkdirat(scaffold, folder, UNLISTABLE) {
                     Err(Errno::EXIST) => Ok(()),
                     made => made,
                 });
@@ -36,9 +37,14 @@ pub fn make(scaffold: &OwnedFd, path: &Path, stand_in: &StandIn) -> io::Result<(
     }
 }
 
-/// Makes the folder that will be mounted on a hidden one.
-pub fn make_top(scaffold: &OwnedFd, path: &Path) -> io::Result<()> {
-    ignore_conflict(fs::mkdirat(scaffold, path, SEARCH_ONLY))
+/// Makes the folder at `path` that `mount` will show. It is empty but for the mount's stand-ins.
+pub fn make_folder(scaffold: &OwnedFd, path: &Path, mount: &Mount) -> io::Result<()> {
+    let has_stand_ins = mount.stand_ins.iter().any(|it| it.path != mount.path);
+    ignore_conflict(fs::mkdirat(scaffold, path, if has_stand_ins { UNLISTABLE } else { Mode::from_raw_mode(0o755) }))?;
+    mount.stand_ins.iter().filter(|_| has_stand_ins).try_for_each(|stand_in| {
+        let inside = Path::new(&stand_in.path).strip_prefix(&mount.path).map_err(io::Error::other)?;
+        make(scaffold, &path.join(inside), stand_in)
+    })
 }
 
 fn create(scaffold: &OwnedFd, path: &Path, stand_in: &StandIn) -> rustix::io::Result<()> {

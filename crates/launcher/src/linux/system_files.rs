@@ -6,14 +6,13 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use cordon_platform::linux::container::SYSTEM_BUNDLE;
 use cordon_platform::linux::strategy::Strategy;
 use cordon_protocol::addresses::NAME_SERVER;
 use cordon_protocol::plan::{Network, Plan};
 
 /// Daemons here would look names up on a command's behalf.
 pub const RESOLVER_FOLDERS: [&str; 3] = ["/run/nscd", "/run/systemd/resolve", "/run/avahi-daemon"];
-/// GnuTLS obeys no variable. On Debian, Ubuntu and Alpine it takes its roots from this file.
-const SYSTEM_BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
 
 /// Whether this is the socket of a daemon that looks names up for the C library.
 pub fn is_resolver_socket(path: &Path) -> bool {

@@ -10,14 +10,15 @@ use cordon_platform::linux::assess;
 use cordon_platform::linux::strategy::{BrokeredCalls, Strategy, UnixGuard};
 use cordon_policy::{Defaults, Origin, Policy};
 use cordon_protocol::features::Features;
+use cordon_protocol::mounts::Mount;
+use cordon_protocol::mounts::MountKind::{self, Hidden, ReadOnly, Writable};
 use cordon_protocol::outcome::Backend;
 use cordon_protocol::plan::Plan;
 use cordon_protocol::{Error, Result};
 use cordon_rules::values::{Guarantee, ProcessScope};
 use serde_json::{Value, json};
 
-use super::layout::MountKind::{self, Hidden, ReadOnly, Writable};
-use super::layout::{Mount, lower};
+use super::layout::lower;
 
 const FILES: [&str; 8] = [
     "work/code",

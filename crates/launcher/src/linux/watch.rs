@@ -7,9 +7,10 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use cordon_protocol::mounts::Mount;
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
-use super::layout::{Mount, exceptions};
+use super::layout::exceptions;
 
 /// An inotify instance that watches the folders above those paths.
 pub struct Watch {

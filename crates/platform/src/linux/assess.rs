@@ -27,7 +27,13 @@ pub fn assess(plan: &Plan, features: &Features, shares_network: bool) -> Result<
     if strategy.has_namespaces {
         mount_limit::check(&plan.files, strategy.uses_placeholders)?;
     }
-    let ignores_case = plan.files.ignores_case && !strategy.has_broker;
+    enforcement.warnings.extend(plan_warnings(&strategy, plan, shares_network));
+    settle(enforcement, plan, strategy.has_broker)
+}
+
+/// Takes out the guarantees that the plan itself gives up, and fails if it requires one that does not hold.
+pub(super) fn settle(mut enforcement: Enforcement, plan: &Plan, has_broker: bool) -> Result<Enforcement> {
+    let ignores_case = plan.files.ignores_case && !has_broker;
     let given_up = [
         (Guarantee::Network, plan.network == Network::Host),
         (Guarantee::UnixSockets, plan.unix_sockets.is_none()),
@@ -35,7 +41,6 @@ pub fn assess(plan: &Plan, features: &Features, shares_network: bool) -> Result<
         (Guarantee::ProtectedNames, ignores_case),
     ];
     enforcement.guarantees.extend(given_up.into_iter().filter(|(_, is)| *is).map(|(guarantee, _)| (guarantee, false)));
-    enforcement.warnings.extend(plan_warnings(&strategy, plan, shares_network));
 
     let Enforcement { guarantees, warnings, .. } = &enforcement;
     let Some(missing) = plan.required.iter().find(|it| guarantees.get(it) != Some(&true)) else {
@@ -108,12 +113,6 @@ fn host_warnings(strategy: &Strategy, features: &Features) -> Vec<String> {
 
 fn plan_warnings(strategy: &Strategy, plan: &Plan, shares_network: bool) -> Vec<String> {
     let mut warnings = Vec::new();
-    if plan.files.ignores_case && !strategy.has_broker {
-        warnings.push(String::from(
-            "a denied path is on a volume that ignores case. With no broker, some such file systems let it be reached \
-             in another case",
-        ));
-    }
     if plan.process_scope == ProcessScope::Sandbox && !strategy.shares_processes {
         let missing = if strategy.has_broker { "Landlock" } else { "the broker" };
         warnings.push(format!(
@@ -121,8 +120,19 @@ fn plan_warnings(strategy: &Strategy, plan: &Plan, shares_network: bool) -> Vec<
              running ends with it"
         ));
     }
-    if strategy.has_broker {
-        return warnings;
+    if !strategy.has_broker {
+        warnings.extend(warnings_without_broker(plan, shares_network));
+    }
+    warnings
+}
+
+pub(super) fn warnings_without_broker(plan: &Plan, shares_network: bool) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if plan.files.ignores_case {
+        warnings.push(String::from(
+            "a denied path is on a volume that ignores case. With no broker, some such file systems let it be reached \
+             in another case",
+        ));
     }
     warnings.extend(plan.tracking.as_ref().map(|_| WITHOUT_BROKER.to_owned()));
     warnings.extend(plan.warnings_without_broker());

@@ -1,10 +1,12 @@
 //! What the host and the launcher both need of Linux.
 
 mod assess;
+pub mod container;
 pub mod control;
 pub mod cures;
 pub mod host_stream;
 pub mod identity;
+pub mod layout;
 pub mod lookup;
 mod mount_limit;
 pub mod placeholders;
@@ -20,7 +22,7 @@ pub use self::assess::{assess, enforcement};
 pub use self::cures::cures;
 pub use self::identity::as_user;
 pub use self::placeholders::Placeholders;
-pub use self::processes::usage_beneath;
+pub use self::processes::UsageReader;
 use self::strategy::LANDLOCK_FILES;
 pub use self::strategy::{choose, has_broker};
 

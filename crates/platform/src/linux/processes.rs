@@ -18,6 +18,8 @@ pub const MEBIBYTE: f64 = (1 << 20) as f64;
 /// The descendants of one process.
 pub struct Tree {
     top: u32,
+    /// Set where they are known by their `RLIMIT_RSS`, and not by their parents.
+    mark: Option<u64>,
     is_whole_namespace: bool,
     /// Processes known to be somebody else's. No process joins a tree after its birth.
     outsiders: HashSet<(u32, u64)>,
@@ -26,7 +28,7 @@ pub struct Tree {
 impl Tree {
     /// The descendants of `top`, without `top` itself.
     pub fn beneath(top: u32) -> Self {
-        Self { top, is_whole_namespace: false, outsiders: HashSet::new() }
+        Self { top, mark: None, is_whole_namespace: false, outsiders: HashSet::new() }
     }
 
     /// The descendants of this process.
@@ -34,13 +36,26 @@ impl Tree {
         Self::beneath(std::process::id())
     }
 
+    /// The processes whose `RLIMIT_RSS` is `mark`, for gVisor, which has no subreapers and so loses track of orphans.
+    /// The limit has no effect and is inherited. A seccomp filter has to keep them from changing it.
+    pub fn marked(mark: u64) -> Self {
+        Self { mark: Some(mark), ..Self::beneath_self() }
+    }
+
     /// For init. In a process namespace of its own, one call signals every process with no race against forks.
     pub fn beneath_init(has_own_pids: bool) -> Self {
         Self { is_whole_namespace: has_own_pids && process::getpid().is_init(), ..Self::beneath_self() }
     }
 
-    /// Parents come before their children.
+    pub fn is_marked(&self) -> bool {
+        self.mark.is_some()
+    }
+
+    /// Parents come before their children, unless the tree is marked.
     pub fn members(&mut self) -> Vec<Stat> {
+        if let Some(mark) = self.mark {
+            return Stat::of_all().filter(|stat| stat.resident_limit == mark).collect();
+        }
         // A reused id gets a new inode.
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
         let listed: HashSet<(u32, u64)> = entries
@@ -82,8 +97,11 @@ impl Tree {
 
     /// Kills until no process is alive. Their parents have to reap them.
     pub fn kill_all(&mut self) {
-        while self.kill_living() {
+        // A search misses a process that forks and exits in the middle of it, but the child then has a new id.
+        let mut before = self.mark.map(|_| process_ids());
+        while self.kill_living() || before.as_ref().is_some_and(|before| !process_ids().is_subset(before)) {
             std::thread::sleep(std::time::Duration::from_micros(200));
+            before = before.map(|_| process_ids());
         }
     }
 
@@ -115,6 +133,9 @@ impl Tree {
 
     /// Kills and reaps until the caller, a subreaper, has no child left.
     pub fn end(&mut self) {
+        if self.mark.is_some() {
+            self.kill_all();
+        }
         loop {
             match process::wait(WaitOptions::NOHANG | ANY_KIND) {
                 Ok(Some(_)) | Err(Errno::INTR) => {}
@@ -128,6 +149,11 @@ impl Tree {
     }
 }
 
+fn process_ids() -> HashSet<u32> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
 fn take_descendants(children: &mut HashMap<u32, Vec<(Stat, u64)>>, mut parents: Vec<u32>) -> Vec<(Stat, u64)> {
     let mut found = Vec::new();
     while let Some(parent) = parents.pop() {
@@ -138,16 +164,25 @@ fn take_descendants(children: &mut HashMap<u32, Vec<(Stat, u64)>>, mut parents: 
     found
 }
 
-/// What the tree under a launcher has used so far, as the host sees it.
-pub fn usage_beneath(launcher: u32) -> Usage {
-    let members = Tree::beneath(launcher).members();
-    let command = members.iter().filter(|stat| stat.parent != launcher);
-    let peak = |stat: &Stat| field_of(&read_small(&format!("/proc/{}/status", stat.pid)).ok()?, "VmHWM", 10);
-    let largest = command.clone().filter_map(peak).max().unwrap_or_default() << 10;
-    Usage {
-        wall_ms: 0.0,
-        cpu_ms: members.iter().map(|stat| stat.own_cpu_ms + stat.reaped_cpu_ms).sum(),
-        peak_memory_mb: command.map(|stat| stat.resident_bytes).sum::<u64>().max(largest) as f64 / MEBIBYTE,
+/// Measures the tree under a launcher, as the host sees it. Each reading after the first is quicker.
+pub struct UsageReader(Tree);
+
+impl UsageReader {
+    pub fn beneath(launcher: u32) -> Self {
+        Self(Tree::beneath(launcher))
+    }
+
+    /// What the tree has used so far.
+    pub fn read(&mut self) -> Usage {
+        let members = self.0.members();
+        let command = members.iter().filter(|stat| stat.parent != self.0.top);
+        let peak = |stat: &Stat| field_of(&read_small(&format!("/proc/{}/status", stat.pid)).ok()?, "VmHWM", 10);
+        let largest = command.clone().filter_map(peak).max().unwrap_or_default() << 10;
+        Usage {
+            wall_ms: 0.0,
+            cpu_ms: members.iter().map(|stat| stat.own_cpu_ms + stat.reaped_cpu_ms).sum(),
+            peak_memory_mb: command.map(|stat| stat.resident_bytes).sum::<u64>().max(largest) as f64 / MEBIBYTE,
+        }
     }
 }
 

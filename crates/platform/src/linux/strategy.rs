@@ -83,13 +83,16 @@ pub enum UnixGuard {
 
 /// The back end that a command with this outline would get.
 pub fn choose(outline: &Outline, features: &Features) -> Result<Backend> {
+    if outline.linux.in_container {
+        return Ok(Backend::Container);
+    }
     let has_namespaces = Strategy::outline(outline, features)?.has_namespaces;
     Ok(if has_namespaces { Backend::Namespaces } else { Backend::Landlock })
 }
 
 /// Whether a command with this outline would have a broker.
 pub fn has_broker(outline: &Outline, features: &Features) -> bool {
-    Strategy::outline(outline, features).is_ok_and(|strategy| strategy.has_broker)
+    !outline.linux.in_container && Strategy::outline(outline, features).is_ok_and(|strategy| strategy.has_broker)
 }
 
 impl Strategy {

@@ -39,6 +39,12 @@ pub fn unusable(config: &Config) -> Vec<Issue> {
             found.expect_at(false, KeyPath::of(key).with(index), problem);
         }
     }
+    if let Some(container) = &config.container {
+        let is_image = container.image.is_empty() || is_name(&container.image, "._-/:@");
+        found.expect(is_image, "container.image", "expected the name of an image, such as localhost/tools:1");
+        let is_runtime = container.runtime.as_deref().is_none_or(|name| is_name(name.trim_start_matches('/'), "._-/"));
+        found.expect(is_runtime, "container.runtime", "expected the name or the path of a runtime, such as runsc");
+    }
     let limits = &config.limits;
     for (key, value) in [
         ("limits.timeoutMs", limits.timeout_ms),
@@ -89,8 +95,16 @@ pub fn inconsistent_after(config: &Config, added: &Config) -> Vec<Issue> {
     if !config.filesystem.is_disabled() {
         files::inconsistent(&added.filesystem, &mut found);
     }
+    let has_image = config.container.as_ref().is_none_or(|container| !container.image.is_empty());
+    found.expect(has_image, "container.image", "a container needs an image");
     credentials::inconsistent(config, &mut found);
     found.0
+}
+
+/// Whether `text` starts with a letter or a digit, and goes on with those and with `marks`.
+fn is_name(text: &str, marks: &str) -> bool {
+    text.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && text.chars().all(|it| it.is_ascii_alphanumeric() || marks.contains(it))
 }
 
 /// Names from either architecture pass, so that one policy serves both.

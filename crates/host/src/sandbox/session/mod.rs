@@ -26,7 +26,7 @@ use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use self::platform::{NATIVE, Shared};
+use self::platform::{Placement, Platform, Shared};
 use self::reports::SessionResources;
 use self::watchdog::Watchdog;
 use crate::changes::history::Change;
@@ -55,11 +55,13 @@ struct Session {
 
 /// What the host holds for a launcher that has its plan.
 struct Launched {
+    platform: &'static dyn Platform,
     gate: Arc<Gate>,
     shared: Shared,
     /// Network namespaces that the next command can have when this one is done with them.
     spare: Vec<OwnedFd>,
     refusals: Option<Arc<Listener>>,
+    placement: Option<Placement>,
 }
 
 /// Why a launcher was never given a plan.
@@ -120,7 +122,8 @@ impl Session {
         let (command, sandbox) = (self.command.clone(), self.command.sandbox.clone());
         let (policy, launch, shared) =
             self.unless_ended(move |command| preparation::outline(command, snapshot, withheld)).await?;
-        self.watchdog = Watchdog::new(&launch.outline.limits);
+        self.watchdog = Watchdog::new(&launch.outline);
+        let platform = platform::of(&policy);
         command.shares_processes.store(shared.keeps_orphans, Ordering::Relaxed);
         let stand_ins =
             if sandbox.options.shares_network { sandbox.networks.stand_ins.clone() } else { Arc::default() };
@@ -135,20 +138,22 @@ impl Session {
         let _ = self.link.send(&Order::Prepare(Box::new(launch.clone())), &namespaces).await;
         drop(namespaces);
 
-        let (mut plan, backend) = self.unless_ended(move |command| preparation::plan(command, &policy, launch)).await?;
+        let (mut plan, backend, mut placement) =
+            self.unless_ended(move |command| preparation::plan(command, &policy, launch)).await?;
         plan.files.warnings.drain(..).for_each(|warning| command.warn(warning));
         let cwd = plan.cwd.as_ref().map_or(launched_in, |cwd| cwd.display().to_string());
         command.emit(&Event::Start { command_id: command.id.clone(), command: command.text.clone(), cwd, backend });
         sandbox.reporter.ensure_log_is_whole().map_err(NotLaunched::Failed)?;
-        let refusals = NATIVE.monitor(&command, &plan);
-        let _ = self.link.send(&Order::Go(Box::new(plan)), &[]).await;
-        Ok(Launched { gate, shared, spare, refusals })
+        let refusals = platform.monitor(&command, &plan);
+        let init = placement.as_mut().and_then(|placement| placement.init.take());
+        let _ = self.link.send(&Order::Go(Box::new(plan)), &borrowed(init.as_slice())).await;
+        Ok(Launched { platform, gate, shared, spare, refusals, placement })
     }
 
     /// Does work that may stall on another thread, and stops waiting for it at an order to end or at the timeout.
     async fn unless_ended<T: Send + 'static>(
         &mut self,
-        work: impl FnOnce(&Command) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&Arc<Command>) -> Result<T> + Send + 'static,
     ) -> Result<T, NotLaunched> {
         let command = self.command.clone();
         if has_one_thread() && !self.watchdog.has_timeout() {
@@ -209,9 +214,12 @@ impl Session {
             self.command.sandbox.networks.return_spare(&mut launched.spare);
         } else {
             let _ = self.link.send(&Order::Kill, &[]).await;
-            self.wait_for_tree(launched.shared).await;
+            self.wait_for_tree(launched.platform, launched.shared).await;
         }
         self.resources.release();
+        if let Some(Placement { container, .. }) = launched.placement {
+            container.release().await;
+        }
         let termination = reported.unwrap_or_else(|| self.killed(overdue_by));
         if let Some(refusals) = launched.refusals {
             refusals.finish(termination.status).await;
@@ -239,16 +247,16 @@ impl Session {
     }
 
     /// For a launcher that went without reporting the end. Init then ends the tree.
-    async fn wait_for_tree(&mut self, shared: Shared) {
+    async fn wait_for_tree(&mut self, platform: &'static dyn Platform, shared: Shared) {
         // The descriptor need not be a pipe: it is only waited on, never read.
         if let Some((init, exit)) = self.resources.init.take()
             && let Ok(exit) = Receiver::from_owned_fd_unchecked(exit)
         {
             while timeout(INIT_TIMEOUT, exit.readable()).await.is_err() {
-                NATIVE.end_stalled_launch(init);
+                platform.end_stalled_launch(init);
             }
         }
-        let _ = spawn_blocking(move || NATIVE.end_unsupervised(&shared)).await;
+        let _ = spawn_blocking(move || platform.end_unsupervised(&shared)).await;
         if let Some(broker) = self.resources.broker.take() {
             let _ = broker.await;
         }

@@ -7,11 +7,13 @@ use std::time::Duration;
 
 use cordon_protocol::messages::Order;
 use cordon_protocol::outcome::Limit;
-use cordon_rules::values::Limits;
+use cordon_protocol::plan::Outline;
 use tokio::time::Instant;
 
 /// A launch may take as long as the command's timeout, and at least this long, since a first search can be slow.
 const SHORTEST_LAUNCH_TIMEOUT: Duration = Duration::from_secs(1);
+/// The same where a container may have to start first.
+const SHORTEST_CONTAINER_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a launcher that is still setting up gets to obey an order to end.
 const PATIENCE_DURING_SETUP: Duration = Duration::from_millis(500);
 /// The same once it supervises. This is longer than its own patience with init, so that it acts first if it can.
@@ -32,9 +34,10 @@ pub struct Watchdog {
 
 impl Watchdog {
     /// Starts timing a launch.
-    pub fn new(limits: &Limits) -> Self {
+    pub fn new(Outline { limits, linux, .. }: &Outline) -> Self {
+        let shortest = if linux.in_container { SHORTEST_CONTAINER_TIMEOUT } else { SHORTEST_LAUNCH_TIMEOUT };
         let (timeout, grace) = (limits.timeout(), limits.grace());
-        let timeout_due = timeout.and_then(|timeout| from_now(timeout.max(SHORTEST_LAUNCH_TIMEOUT)));
+        let timeout_due = timeout.and_then(|timeout| from_now(timeout.max(shortest)));
         Self { timeout, grace, timeout_due, ..Self::default() }
     }
 

@@ -19,7 +19,7 @@ use rustix::stdio::{stderr, stdin, stdout};
 use super::init::{self, Setup};
 use super::inside::Program;
 use super::paths::exists;
-use crate::backend::{Backend, Init, Job, receive_plan};
+use crate::backend::{Backend, Init, Job, System, receive_plan};
 use crate::init_messages::ToInit;
 use crate::macos::profile::LaunchDetails;
 use crate::macos::{environment, profile};
@@ -39,11 +39,13 @@ pub struct Seatbelt {
     _lent: Vec<OwnedFd>,
 }
 
-impl Backend for Seatbelt {
+impl System for Seatbelt {
     fn probe() -> Result<(Features, Vec<OwnedFd>)> {
         super::probe::probe()
     }
+}
 
+impl Backend for Seatbelt {
     fn start(host: &mut Link, job: Job) -> Result<(Self, Init)> {
         start(host, job)
     }
@@ -55,7 +57,7 @@ impl Backend for Seatbelt {
 
 fn start(host: &mut Link, job: Job) -> Result<(Seatbelt, Init)> {
     let Job { launch: Launch { password, features, keeps_orphans, .. }, argv, inherited, shares_group, .. } = job;
-    let plan = receive_plan(host)?;
+    let plan = receive_plan(host)?.0;
     let signals = Signals::block(shares_group)?;
     let tree = Tree::of_launcher(job.launcher.as_raw_pid()).step("identify the launcher")?;
     let mut lender = Lender { host, lent: Vec::new() };

@@ -33,7 +33,9 @@ impl Meter {
 
 impl ProcessTree for Meter {
     /// They go to launchd.
-    const ADOPTS_ORPHANS: bool = false;
+    fn adopts_orphans(&self) -> bool {
+        false
+    }
 
     fn living(&mut self) -> Vec<i32> {
         self.tree.members()

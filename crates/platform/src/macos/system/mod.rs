@@ -8,7 +8,7 @@ mod user;
 
 pub use self::absent::{Placeholders, as_user};
 pub use self::spelling::true_spelling;
-pub use self::tree::usage_beneath;
+pub use self::tree::UsageReader;
 pub use self::user::own_user;
 
 /// Only the trial shows whether Seatbelt works.

@@ -66,11 +66,20 @@ pub fn identify(pid: i32) -> io::Result<String> {
 }
 
 /// What the tree under a launcher has used so far, as the host sees it.
-pub fn usage_beneath(launcher: u32) -> Usage {
-    let members = Tree::of_launcher(launcher.cast_signed()).map(|tree| tree.members()).unwrap_or_default();
-    members.into_iter().filter_map(sys::process_usage).fold(Usage::default(), |sum, used| Usage {
-        cpu_ms: sum.cpu_ms + used.own_cpu_ms + used.reaped_cpu_ms,
-        peak_memory_mb: sum.peak_memory_mb + used.memory_bytes as f64 / MEBIBYTE,
-        ..sum
-    })
+pub struct UsageReader(u32);
+
+impl UsageReader {
+    pub fn beneath(launcher: u32) -> Self {
+        Self(launcher)
+    }
+
+    /// What the tree has used so far.
+    pub fn read(&mut self) -> Usage {
+        let members = Tree::of_launcher(self.0.cast_signed()).map(|tree| tree.members()).unwrap_or_default();
+        members.into_iter().filter_map(sys::process_usage).fold(Usage::default(), |sum, used| Usage {
+            cpu_ms: sum.cpu_ms + used.own_cpu_ms + used.reaped_cpu_ms,
+            peak_memory_mb: sum.peak_memory_mb + used.memory_bytes as f64 / MEBIBYTE,
+            ..sum
+        })
+    }
 }

@@ -1,12 +1,16 @@
-//! The trait that each operating system implements for a session.
+//! The trait that each back end implements for a session.
 
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
+use cordon_policy::Policy;
 use cordon_protocol::Result;
 use cordon_protocol::features::Features;
+use cordon_protocol::messages::Launch;
 use cordon_protocol::outcome::Enforcement;
 use cordon_protocol::plan::{Outline, Plan};
 
+use crate::container::Container;
 use crate::monitor::Listener;
 use crate::process_namespace::ProcessNamespace;
 use crate::sandbox::command::Command;
@@ -26,8 +30,18 @@ pub trait Platform: Sync {
         None
     }
 
+    /// Starts the sandbox's container ahead of its first command, if it has one.
+    fn start_container(&self, _sandbox: &SandboxState, _policy: &Policy, _plan: &Plan) -> Result<Option<Image>> {
+        Ok(None)
+    }
+
+    /// Gives the command an init in a container, if it is to run in one.
+    fn place(&self, _: &Arc<Command>, _: &Policy, _: &Plan, _: &Launch) -> Result<Option<Placement>> {
+        Ok(None)
+    }
+
     /// Frees an init that does not end although its launcher has gone, because its launch has stalled.
-    fn end_stalled_launch(&self, init: u32);
+    fn end_stalled_launch(&self, _init: u32) {}
 
     /// Kills what a command has left behind if its launcher and its init were both killed.
     fn end_unsupervised(&self, _shared: &Shared) {}
@@ -40,4 +54,17 @@ pub struct Shared {
     pub processes: Option<Arc<ProcessNamespace>>,
     /// Whether what it leaves behind goes on running.
     pub keeps_orphans: bool,
+}
+
+/// What is known of an image and its runtime only once a container runs.
+pub struct Image {
+    pub has_bash: bool,
+    pub warnings: Vec<String>,
+}
+
+/// A command's place in a container.
+pub struct Placement {
+    pub container: Arc<Container>,
+    /// The socket that leads to its init, until the launcher has it.
+    pub init: Option<OwnedFd>,
 }

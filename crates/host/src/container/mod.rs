@@ -1,0 +1,9 @@
+//! The host's side of the container level. Each container belongs to a shim, a helper that `cordon_launcher` describes.
+#![cfg_attr(target_os = "macos", expect(dead_code, reason = "containers are refused on macOS"))]
+
+pub mod engines;
+mod pool;
+mod shim;
+
+pub use self::pool::Containers;
+pub use self::shim::{Container, Tenant};

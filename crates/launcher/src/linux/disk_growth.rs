@@ -1,0 +1,33 @@
+//! Estimates what a tree has written to storage, on a kernel that does not count that, such as gVisor's.
+
+use std::path::{Path, PathBuf};
+
+/// Each writable path, with how full its file system was at the start.
+pub struct DiskGrowth(Vec<(PathBuf, u64)>);
+
+/// Whether the kernel has block devices, whose writes `write_bytes` in `/proc/PID/io` counts.
+pub fn kernel_counts_writes() -> bool {
+    Path::new("/proc/diskstats").exists()
+}
+
+impl DiskGrowth {
+    pub fn start(writable: &[PathBuf]) -> Self {
+        Self(writable.iter().filter_map(|path| Some((path.clone(), used_bytes(path)?))).collect())
+    }
+
+    /// Others fill those file systems too, so the tree is charged no more than the bytes it has `written` anywhere.
+    pub fn bytes(&self, written: u64) -> u64 {
+        // A sum would count a file system once for each of its paths.
+        self.0
+            .iter()
+            .filter_map(|(path, before)| used_bytes(path)?.checked_sub(*before))
+            .max()
+            .unwrap_or(0)
+            .min(written)
+    }
+}
+
+fn used_bytes(path: &Path) -> Option<u64> {
+    let status = rustix::fs::statvfs(path).ok()?;
+    Some(status.f_blocks.saturating_sub(status.f_bfree) * status.f_bsize)
+}

@@ -1,0 +1,144 @@
+//! The container level: which mounts a plan gets there, what they enforce, and what is refused.
+
+use std::collections::BTreeSet;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+
+use cordon_protocol::container::{Layout, OWN_FOLDER};
+use cordon_protocol::mounts::{Mount, MountKind, is_kernels};
+use cordon_protocol::outcome::{Backend, Enforcement};
+use cordon_protocol::plan::{Network, Plan};
+use cordon_protocol::{Error, Result};
+use cordon_rules::values::{Guarantee, ProcessScope};
+
+use super::assess::{settle, warnings_without_broker};
+use super::identity::own_ids;
+use super::layout::{add_repetitions, by_rules, nest, opened_without_broker};
+use crate::links;
+
+/// Each mount is a word on the engine's command line, and takes it a few milliseconds.
+const MAX_MOUNTS: usize = 2000;
+/// The container's name for itself.
+pub const HOST_NAME: &str = "cordon";
+/// GnuTLS obeys no variable. On Debian, Ubuntu and Alpine it takes its roots from this file.
+pub const SYSTEM_BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
+
+const WARNINGS: [&str; 2] = [
+    "a container has no broker, so placeholders guard absent names for as long as it runs, refused reads and writes go \
+     unreported, and a command's usage is known only when it ends",
+    "the host's Unix sockets in a mounted folder are covered when a command starts. One that is made while it runs can \
+     be reached, unless the runtime has a kernel of its own",
+];
+
+/// What a container enforces of `plan`. It is an error if a rule, or a guarantee that the plan requires, cannot be held.
+pub fn assess(plan: &Plan) -> Result<Enforcement> {
+    refuse_unsupported(plan)?;
+    let links = unguarded_links(&layout(plan)?);
+    let holds = |guarantee| match guarantee {
+        Guarantee::Writes | Guarantee::Reads | Guarantee::Network | Guarantee::ProcessIsolation => true,
+        Guarantee::ProtectedNames => links.is_empty(),
+        Guarantee::UnixSockets => false,
+    };
+    let mut enforcement = Enforcement::holding(Backend::Container, holds, WARNINGS.map(String::from).into());
+    enforcement.warnings.extend(links.into_iter().chain(warnings_without_broker(plan, true)));
+    enforcement.warnings.push(String::from(match plan.process_scope {
+        ProcessScope::Command => "commands in one container can see, signal and trace each other",
+        ProcessScope::Sandbox => "commands in one container can trace each other",
+    }));
+    settle(enforcement, plan, false)
+}
+
+/// A warning for each protected path that is a symbolic link. An engine follows the link, and so cannot mount on it.
+pub fn unguarded_links(layout: &Layout) -> Vec<String> {
+    let links = layout.mounts.iter().filter(|mount| mount.placeholder.is_some() && mount.path.is_symlink());
+    let warn = |Mount { path, .. }: &Mount| {
+        format!("a container cannot keep the link {path:?} from being replaced. What it leads to is protected")
+    };
+    links.map(warn).collect()
+}
+
+/// The mounts of a container that runs `plan`. The root counts as hidden, since the image takes the host's place there.
+pub fn layout(plan: &Plan) -> Result<Layout> {
+    let mut wanted = by_rules(&plan.files, &opened_without_broker(&plan.files));
+    if wanted.get(Path::new("/")) != Some(&MountKind::Hidden) {
+        let cause = "the root of a container is its image";
+        return Err(Error::unenforceable("a file rule that opens /", cause, "name the folders that commands need"));
+    }
+    // Leaving out an allowed path that is absent makes the layout differ once it exists.
+    let is_absent_allow = |path: &Path, kind: &MountKind| match kind {
+        MountKind::ReadOnly | MountKind::Writable => plan.files.rules.write_deny(path).is_none() && !path.exists(),
+        _ => false,
+    };
+    wanted.retain(|path, kind| !is_kernels(path) && !path.starts_with(OWN_FOLDER) && !is_absent_allow(path, kind));
+    if wanted.get(Path::new("/etc")).is_none_or(|kind| *kind == MountKind::Hidden) {
+        for (path, text) in system_files(plan) {
+            wanted.entry(path.into()).or_insert(MountKind::Shown(text));
+        }
+    }
+    let mut mounts = nest(wanted, &plan.files);
+    add_repetitions(&mut mounts, &plan.files);
+    // Nothing can be mounted later, so a hidden path that a command could create needs a placeholder too.
+    for index in 1..mounts.len() {
+        if mounts[index].kind == MountKind::Hidden && mounts[mounts[index].parent].kind == MountKind::Writable {
+            let shape = plan.files.placeholders.get(mounts[index].path.as_os_str()).copied();
+            mounts[index].placeholder = Some(shape.unwrap_or_default());
+        }
+    }
+    if mounts.len() > MAX_MOUNTS {
+        return Err(Error::unenforceable(
+            "the file rules in a container",
+            format_args!("they take {} mounts, and the limit is {MAX_MOUNTS}", mounts.len()),
+            "name folders rather than their files, or allow writing to fewer repositories",
+        ));
+    }
+    Ok(Layout { sockets: unlisted_sockets(plan, &mounts), mounts, run_as: plan.run_as })
+}
+
+/// The innermost mount that `path` lies in.
+pub fn mount_around<'a>(mounts: &'a [Mount], path: &Path) -> Option<&'a Mount> {
+    mounts.iter().filter(|mount| path.starts_with(&mount.path)).max_by_key(|mount| mount.path.as_os_str().len())
+}
+
+fn refuse_unsupported(plan: &Plan) -> Result<()> {
+    let refuse = |rule: &str, cause, cure| Err(Error::unenforceable(rule, cause, cure));
+    let (files, no_broker) = (&plan.files, "it needs the broker, and a container has none");
+    if let Some(rule) = files.rules.deny_write.patterns().find(|rule| files.may_be_written(rule.base())) {
+        return refuse(&rule.source, "a pattern needs the broker, and a container has none", "name the paths");
+    }
+    let is_other_user = plan.run_as.is_some_and(|user| own_ids().0 != 0 && (user.uid, user.gid) != own_ids());
+    match () {
+        () if plan.network == Network::Host => {
+            refuse("network.mode \"open\"", "a container has no network but the gate", "use \"monitor\"")
+        }
+        () if !plan.programs.is_empty() => refuse("programs", no_broker, "leave those programs out of the image"),
+        () if !plan.devices.is_empty() => {
+            refuse("filesystem.allowDevices", "a container gets no device of the host's", "drop one of the two keys")
+        }
+        () if plan.linux.allow_user_namespaces => {
+            refuse("allowNestedUserNamespaces", "a container allows no namespaces in it", "drop one of the two keys")
+        }
+        () if is_other_user => refuse("runAs", "the host is not root", "run the host as root, or drop runAs"),
+        () => Ok(()),
+    }
+}
+
+/// An engine would copy the first two from the host.
+fn system_files(plan: &Plan) -> Vec<(&'static str, Vec<u8>)> {
+    let hosts = format!("127.0.0.1 localhost {HOST_NAME}\n::1 localhost\n");
+    let roots = plan.trust_bundle.as_ref().and_then(|bundle| std::fs::read(bundle).ok());
+    let fixed = [("/etc/hosts", hosts.into_bytes()), ("/etc/resolv.conf", Vec::new())];
+    fixed.into_iter().chain(roots.map(|roots| (SYSTEM_BUNDLE, roots))).collect()
+}
+
+/// A read-only mount does not keep a command from connecting to a socket in it.
+fn unlisted_sockets(plan: &Plan, mounts: &[Mount]) -> BTreeSet<PathBuf> {
+    let Some(allowed) = &plan.unix_sockets else { return BTreeSet::new() };
+    let table = cordon_sys::procfs::read_small("/proc/net/unix").unwrap_or_default();
+    let bound: BTreeSet<&str> = table.lines().filter_map(|line| line.get(line.find(" /")? + 1..)).collect();
+    let is_shown = |path: &Path| {
+        mount_around(mounts, path).is_some_and(|it| matches!(it.kind, MountKind::ReadOnly | MountKind::Writable))
+    };
+    let is_socket = |path: &Path| path.symlink_metadata().is_ok_and(|status| status.file_type().is_socket());
+    let real = bound.into_iter().map(|path| links::resolve(path.as_ref()).real);
+    real.filter(|path| is_shown(path) && !allowed.covers(path) && is_socket(path)).collect()
+}

@@ -195,3 +195,15 @@ test('the file tools ask in the same way', async (t) => {
     ['text', false, false],
   )
 })
+
+test('a yes makes a repository where git is vetted, and lifts no vetting', async (t) => {
+  const { read, exists } = workspace(t, { 'guarded/': '' })
+  const { box } = await asking(t, { askWrite: ['guarded'] }, () => true, { git: { vetChanges: true } })
+  await succeeds(box.exec('cd guarded && git init -q new && cp -r new copy && git -C copy config user.name Me'))
+  assert.match(read('guarded/copy/.git/config'), /name = Me/)
+  const prepare = 'mkdir -p guarded/bad/objects && printf "[core]\\nfsmonitor = x\\n" > guarded/bad/config'
+  await succeeds(box.exec(prepare))
+  await fails(box.exec('mkdir guarded/bad/refs'))
+  await fails(box.exec('cd guarded && git init -q third && git -C third config core.fsmonitor x'))
+  assert.deepEqual([exists('guarded/bad/refs'), /fsmonitor/.test(read('guarded/third/.git/config'))], [false, false])
+})

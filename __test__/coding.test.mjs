@@ -204,6 +204,7 @@ test("/tmp is the sandbox's own and lasts, or a warning says that it is not", as
   assert.deepEqual([exitCode === 0, fs.existsSync(path)], [!isLandlock, false])
   await fails(other.exec(['cat', path]))
   if (isLandlock) return
+  assert.match(await succeeds(box.exec('find /tmp')), new RegExp(`^${path}$`, 'm'))
   assert.equal(String(await box.readFile(path)), 'kept\n')
   await box.writeFile(path, 'by the host')
   assert.deepEqual([await succeeds(box.exec(['cat', path])), fs.existsSync(path)], ['by the host', false])

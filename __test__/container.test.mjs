@@ -226,10 +226,13 @@ for (const runtime of ['runc', 'runsc']) {
 
   check('a job has a terminal', async (t) => {
     workspace(t)
-    const job = (await inImage(t)).start('stty size; head -n 1; exit 4', { terminal: { columns: 50, rows: 9 } })
+    const job = (await inImage(t)).start('stty size; head -n 1; sleep 600', { terminal: { columns: 50, rows: 9 } })
     job.write('typed\n')
-    assert.equal((await job.exited).exitCode, 4)
-    assert.equal(job.read().output, '9 50\r\ntyped\r\n')
+    let output = ''
+    while (!output.endsWith('d\r\n') && (await job.wait({ timeoutMs: 20_000 }))) output += job.read().output
+    assert.equal(output, '9 50\r\ntyped\r\n')
+    job.write('\x03')
+    assert.equal((await job.exited).signal, 'SIGINT')
   })
 }
 

@@ -3,7 +3,7 @@
 import assert from 'node:assert/strict'
 import fs from 'node:fs'
 import { test } from 'node:test'
-import { cli, fails, isLandlock, run, sandbox, succeeds, until, workspace } from './support/index.mjs'
+import { cli, fails, isLandlock, run, sandbox, setVariables, succeeds, until, workspace } from './support/index.mjs'
 
 const WRITABLE = { filesystem: { allowWrite: ['.'] } }
 const many = (count, spell) => Array.from({ length: count }, (_, n) => spell(n))
@@ -90,6 +90,14 @@ test('a variable that no program could be given is refused by its name', async (
   const withSize = (size) => ({ env: { set: { LARGE: 'x'.repeat(size) } } })
   assert.equal(await succeeds((await sandbox(t, withSize(131_065))).exec('echo ${#LARGE}')), '131065')
   await assert.rejects(sandbox(t, withSize(131_066)), { code: 'ERR_POLICY', message: /^env\.set\.LARGE: .*128 KiB/ })
+})
+
+test("a variable of the host's that is too large is named", async (t) => {
+  workspace(t)
+  const box = await sandbox(t)
+  await succeeds(box.exec('true'))
+  setVariables(t, { LARGE: 'x'.repeat(200_000) })
+  await assert.rejects(box.exec('true'), { code: 'E2BIG', message: /^the variable LARGE: / })
 })
 
 test('variables that are too large together say so', async (t) => {

@@ -61,6 +61,23 @@ socket.socket(type=socket.SOCK_DGRAM).bind(('', port))`)
   assert.deepEqual(received, ['from the host'])
 })
 
+test("a command cannot share a UDP port of the host's, though another thread keeps asking to", async (t) => {
+  const server = dgram.createSocket({ type: 'udp4', reuseAddr: true })
+  await once(server.bind(0), 'listening')
+  defer(t, () => server.close())
+  const program = python(`import threading
+s = socket.socket(type=socket.SOCK_DGRAM)
+def insist():
+  while True: s.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+threading.Thread(target=insist, daemon=True).start()
+for _ in range(300):
+  try: s.bind(('127.0.0.1', ${server.address().port})); print('bound'); break
+  except OSError: pass
+else: s.bind(('127.0.0.1', 0)); print('another port')`)
+  // With namespaces the port is the sandbox's own.
+  assert.equal(await succeeds((await sandbox(t)).exec(program)), lab.isLandlock ? 'another port' : 'bound')
+})
+
 test("ssh reaches an allowed name, and git obeys a repository's core.sshCommand", async (t) => {
   workspace(t)
   const box = await sandbox(t, [allowing('allowed.test'), { filesystem: { allowWrite: ['.'] } }])

@@ -31,6 +31,7 @@ const {
 
 const DEFAULT_GRACE_MS = 5000
 const LONGEST_TIMER_MS = 2 ** 31 - 1
+const MAX_WORD_BYTES = 128 << 10
 
 /** @implements {Api} */
 class Sandbox extends FileTools {
@@ -340,9 +341,12 @@ class Sandbox extends FileTools {
     } catch (error) {
       remove()
       if (/** @type {NodeJS.ErrnoException} */ (error).code !== 'E2BIG') throw error
+      const [name] =
+        Object.entries(process.env).find((entry) => Buffer.byteLength(entry.join('=')) >= MAX_WORD_BYTES) ?? []
+      const limit = 'too long for the system (Linux takes 128 KiB in one word)'
       throw failure(
         'E2BIG',
-        'command: too long for the system (Linux takes 128 KiB in one word); pass the text as input',
+        name ? `the variable ${name}: ${limit}; unset it` : `command: ${limit}; pass the text as input`,
       )
     }
   }

@@ -49,6 +49,8 @@ pub const ONLY_WHOLE: &str =
 #[derive(Clone, Copy)]
 pub struct Vetter<'a> {
     pub rules: &'a FileRules,
+    /// The rules if every question gets a yes. Only what these let be written can be replaced by a copy.
+    pub if_approved: &'a FileRules,
     /// False where the policy has opened git's config.
     pub vets_config: bool,
     /// False where the policy has opened git's hooks.
@@ -192,7 +194,7 @@ impl Vetter<'_> {
         let (config, hooks) = (path.join("config"), path.join("hooks"));
         for (is_vetted, name) in [(self.vets_config, "config"), (self.vets_hooks, "hooks")] {
             // An earlier command may have prepared it, and a protected path cannot be replaced by a copy.
-            if is_vetted && self.rules.check_write(&path.join(name)).is_err() && has(folder, name)? {
+            if is_vetted && self.if_approved.check_write(&path.join(name)).is_err() && has(folder, name)? {
                 return Err(Refusal::Denied(path.join(name), HALF_MADE.to_owned()));
             }
         }

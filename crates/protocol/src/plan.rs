@@ -27,7 +27,7 @@ pub struct Plan {
     pub cwd: Option<OsString>,
     /// The sandbox's private temporary folder.
     pub temp: OsString,
-    /// A file that the sandbox's brokers lock, so that one command's rename cannot race another's check of a pattern.
+    /// A file that the sandbox's brokers lock, so that one command's rename or link cannot race another's check.
     pub move_lock: Option<OsString>,
     /// With `changes.track`: which changes are recorded.
     pub tracking: Option<Tracking>,

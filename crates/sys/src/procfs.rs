@@ -9,6 +9,7 @@ pub struct Stat {
     pub pid: u32,
     /// Whether all its threads have ended, and it only waits to be reaped.
     pub is_zombie: bool,
+    pub is_stopped: bool,
     /// False between `fork` and `execve`.
     pub has_run_program: bool,
     /// 0 if the parent is outside the process namespace.
@@ -58,8 +59,10 @@ impl Stat {
             |number: usize| fields.get(number - 3)?.parse::<i64>().ok().map(|value| value.max(0).unsigned_abs());
         let milliseconds = |ticks: u64| ticks as f64 * 1000.0 / rustix::param::clock_ticks_per_second() as f64;
         Some(Self {
-            pid: text.split_once(' ')?.0.parse().ok()?,
+            // gVisor shows 0 for a process that has just been reaped, and to `kill` that is the caller's own group.
+            pid: text.split_once(' ')?.0.parse().ok().filter(|pid| *pid != 0)?,
             is_zombie: *fields.first()? == "Z" && field(20)? <= 1,
+            is_stopped: *fields.first()? == "T",
             has_run_program: field(9)? & FORKED_WITHOUT_EXEC == 0,
             parent: field(4)? as u32,
             group: field(5)? as u32,

@@ -34,6 +34,8 @@ pub struct Planner {
     homes: Homes,
     scanner: Arc<Scanner>,
     worktree: Option<Worktree>,
+    /// Whether there is only one command.
+    plans_once: bool,
     /// Files that steer the next launch: Cordon's own, the settings and the audit log.
     own_files: Vec<PathBuf>,
 }
@@ -55,6 +57,7 @@ impl Planner {
             host: host.clone(),
             scratch,
             homes: Homes::default(),
+            plans_once,
             scanner: Scanner::new(plans_once).into(),
             worktree: policy.config.git.worktree.then(|| Worktree::find(&policy.cwd)).flatten(),
             own_files: host.own_files.iter().chain(settings_files).cloned().chain(audit_log).collect(),
@@ -137,7 +140,7 @@ impl Planner {
             // If the host cannot make it, the host cannot use it either.
             let _ = state_folder::create(policy);
         }
-        plan.move_lock = plan.files.rules.has_patterns().then(|| self.scratch.move_lock()).transpose()?;
+        plan.move_lock = (!self.plans_once).then(|| self.scratch.move_lock()).transpose()?;
         let tracking = || location::tracking(policy, &plan.files, context.writable_folders());
         plan.tracking = policy.config.changes.track.then(tracking);
         plan.files.warnings.extend(masked.warnings.into_iter().chain(warnings));

@@ -5,11 +5,6 @@ use std::path::{Path, PathBuf};
 /// Each writable path, with how full its file system was at the start.
 pub struct DiskGrowth(Vec<(PathBuf, u64)>);
 
-/// Whether the kernel has block devices, whose writes `write_bytes` in `/proc/PID/io` counts.
-pub fn kernel_counts_writes() -> bool {
-    Path::new("/proc/diskstats").exists()
-}
-
 impl DiskGrowth {
     pub fn start(writable: &[PathBuf]) -> Self {
         Self(writable.iter().filter_map(|path| Some((path.clone(), used_bytes(path)?))).collect())

@@ -92,8 +92,7 @@ impl ProcessTree for Meter {
     }
 
     fn has_resumed(&self, child: Pid) -> bool {
-        let status = std::fs::read(format!("/proc/{}/status", child.as_raw_pid()));
-        status.is_ok_and(|status| !String::from_utf8_lossy(&status).contains("\nState:\tT"))
+        Stat::of(child.as_raw_pid().cast_unsigned()).is_ok_and(|stat| !stat.is_stopped)
     }
 
     fn measure(&mut self) -> Reading {

@@ -61,5 +61,10 @@ pub fn check_write(files: &FilePlan, path: &Path) -> std::result::Result<(), Den
 }
 
 fn vetter_of(files: &FilePlan) -> Option<Vetter<'_>> {
-    files.git_vetting.map(|parts| Vetter { rules: &files.rules, vets_config: parts.config, vets_hooks: parts.hooks })
+    files.git_vetting.map(|parts| Vetter {
+        rules: &files.rules,
+        if_approved: &files.rules,
+        vets_config: parts.config,
+        vets_hooks: parts.hooks,
+    })
 }

@@ -147,7 +147,8 @@ impl SocketService {
     }
 
     fn bind_udp(&self, socket: &OwnedFd, address: SocketAddr, raw: &[u8], context: &Context) -> Result<()> {
-        udp::bind(socket, &context.host, || self.inet.bind(socket, address, raw)).inspect(|()| self.drop_copy(socket))
+        udp::bind(socket, address.port(), &context.host, || self.inet.bind(socket, address, raw))
+            .inspect(|()| self.drop_copy(socket))
     }
 
     fn connect_udp(&self, number: i32, socket: &OwnedFd, raw: &[u8], context: &Context) -> Result<Reply> {

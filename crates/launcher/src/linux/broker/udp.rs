@@ -17,7 +17,7 @@ use rustix::net::{self, AddressFamily, SendFlags, SocketFlags, SocketType, socko
 
 use super::errno::errno;
 use super::host::HostLink;
-use super::socket_table::{BoundSocket, inodes_on};
+use super::socket_table::{BoundSocket, inodes_on, udp_sockets};
 
 /// Whether this is a UDP socket. The filter lets no other IP datagram socket be made.
 pub fn is_udp(socket: &OwnedFd) -> bool {
@@ -38,9 +38,14 @@ pub fn confine(socket: &OwnedFd) -> Result<()> {
 }
 
 /// Runs `bind`, and tells the host that the socket is this sandbox's.
-pub fn bind(socket: &OwnedFd, host: &HostLink, bind: impl FnOnce() -> Result<()>) -> Result<()> {
+pub fn bind(socket: &OwnedFd, port: u16, host: &HostLink, bind: impl FnOnce() -> Result<()>) -> Result<()> {
     // Sharing a port would let the command take the datagrams of a host's program.
     sockopt::set_socket_reuseaddr(socket, false).and(sockopt::set_socket_reuseport(socket, false))?;
+    // Another thread could set those options again, so a port that the host has is refused outright.
+    let holders = if port == 0 { Vec::new() } else { inodes_on(port, &udp_sockets()?) };
+    if !holders.is_empty() && !host.ask(&Report::AreOwnServers(holders), &[]).map_err(errno)? {
+        return Err(Errno::ADDRINUSE);
+    }
     bind()?;
     // This lets `deliver` send from the same port.
     sockopt::set_socket_reuseaddr(socket, true)?;

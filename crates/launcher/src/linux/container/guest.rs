@@ -6,7 +6,7 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cordon_platform::linux::processes::{ANY_KIND, Tree};
 use cordon_protocol::Result;
@@ -15,17 +15,18 @@ use cordon_protocol::environment::ProxyAddress;
 use cordon_protocol::error::Step;
 use cordon_protocol::messages::Endpoint;
 use cordon_sys as sys;
+use cordon_sys::procfs::Stat;
 use nix::sys::signal::{SigSet, Signal};
 use rustix::process::{self, Pid, Resource, WaitOptions};
 use rustix::stdio::{stdin, stdout};
 
 use super::init::{self, find_bash};
+use super::kernel::is_linux;
 use super::messages::Purpose;
 use super::multiplexer::Multiplexer;
 use super::own_files;
-use crate::events::SignalReader;
+use crate::events::{SignalReader, is_due};
 use crate::linux::command::lower_limit;
-use crate::linux::disk_growth::kernel_counts_writes;
 use crate::linux::namespaces;
 use crate::process::fork;
 use crate::streams::Streams;
@@ -34,10 +35,13 @@ use crate::streams::Streams;
 const GRANTED: &[u8] = &[1];
 /// A connection on loopback waits only while the server's queue is full, and every channel waits with it.
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(100);
+const CHECK_EVERY: Duration = Duration::from_millis(250);
 
 struct Guest {
     shim: Multiplexer,
     children: SignalReader,
+    /// When to look for stopped inits, under a kernel that does not always tell of one.
+    next_check: Option<Instant>,
     /// By the host's number for them, which grows.
     commands: BTreeMap<u64, Command>,
     /// The loopback ports that lead to the host's. All commands here have the same rules, so the newest one's gate serves.
@@ -57,7 +61,7 @@ pub fn run() -> Result<()> {
     namespaces::set_private(true)?;
     let mut guest = Guest::new().step("set the guest up")?;
     let has_bash = find_bash(&std::env::var_os("PATH").unwrap_or_default()).is_some();
-    guest.shim.open(Purpose::Started(Started { has_bash, counts_writes: kernel_counts_writes() }), None);
+    guest.shim.open(Purpose::Started(Started { has_bash, counts_writes: is_linux() }), None);
     while let Ok(requests) = guest.turn() {
         for (number, purpose) in requests {
             let socket = match purpose {
@@ -95,7 +99,8 @@ impl Guest {
         let shim = Multiplexer::new(stdin().try_clone_to_owned()?, stdout().try_clone_to_owned()?, true)?;
         Streams::default().release(false);
         let children = SignalReader::new(&Signal::SIGCHLD.into())?;
-        Ok(Self { shim, children, commands: BTreeMap::new(), host_ports: BTreeMap::new() })
+        let next_check = (!is_linux()).then(Instant::now);
+        Ok(Self { shim, children, next_check, commands: BTreeMap::new(), host_ports: BTreeMap::new() })
     }
 
     /// Carries bytes, accepts connections and reaps. Returns the channels that the shim has opened.
@@ -113,7 +118,8 @@ impl Guest {
             listeners.clear();
         }
         let sources: Vec<_> = listeners.iter().map(|it| it.0.as_fd()).chain([self.children.as_fd()]).collect();
-        let turn = self.shim.turn(&sources, None)?;
+        let turn =
+            self.shim.turn(&sources, self.next_check.filter(|_| !self.commands.is_empty()).map(|_| CHECK_EVERY))?;
         for ((listener, command, endpoint), _) in listeners.into_iter().zip(&turn.ready).filter(|(_, ready)| **ready) {
             if let Ok((client, _)) = listener.accept() {
                 self.shim.open(Purpose::Connection(Connection { command, endpoint }), Some(client.into()));
@@ -122,6 +128,10 @@ impl Guest {
         if turn.ready.last() == Some(&true) {
             self.children.take();
             self.reap();
+        }
+        if is_due(self.next_check) {
+            self.next_check = Some(Instant::now() + CHECK_EVERY);
+            self.kill_stopped_inits();
         }
         Ok(turn.opened)
     }
@@ -157,6 +167,12 @@ impl Guest {
             }
             self.commands.remove(&number);
         }
+    }
+
+    fn kill_stopped_inits(&self) {
+        let inits = self.commands.values().map(|command| command.init.as_raw_pid());
+        let stopped = inits.filter(|init| Stat::of(init.cast_unsigned()).is_ok_and(|stat| stat.is_stopped));
+        stopped.for_each(|init| _ = sys::kill(init, libc::SIGKILL));
     }
 }
 

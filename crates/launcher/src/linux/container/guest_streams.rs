@@ -15,10 +15,12 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_setfd, ioctl_fionbio, retry_on_intr};
 use rustix::net::{Shutdown, shutdown};
+use rustix::process::{Signal, kill_process_group};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout, stdin};
-use rustix::termios::{self, LocalModes, OptionalActions, Winsize};
+use rustix::termios::{self, LocalModes, OptionalActions, SpecialCodeIndex, Termios, Winsize};
 use serde_bytes::ByteBuf;
 
+use super::kernel::is_linux;
 use super::messages::{CHUNK, FromClient, SharedLink, Stream, StreamKind, ToClient, WindowSize};
 use crate::events::wait_for;
 use crate::init_messages::{FromInit, ToInit};
@@ -78,7 +80,8 @@ impl GuestStreams {
             if kind.has_output() {
                 sources.push(Source { index, end: Some(end.try_clone()?), is_terminal, is_unwanted });
             }
-            inputs.push(kind.has_input().then(|| start_writer(index, end, client.clone())).transpose()?);
+            let keys = (is_terminal && !is_linux()).then(|| stdin().try_clone_to_owned()).transpose()?;
+            inputs.push(kind.has_input().then(|| start_writer(index, end, keys, client.clone())).transpose()?);
         }
         let (init, orders) = (ours.clone(), client.clone());
         Builder::new().spawn(move || {
@@ -139,15 +142,37 @@ fn place(end: &OwnedFd, number: RawFd) -> io::Result<OwnedFd> {
     if copy.as_raw_fd() == number { Ok(copy) } else { Err(io::Error::other(format!("descriptor {number} is in use"))) }
 }
 
-/// The stream ends when the sender is dropped.
-fn start_writer(index: usize, end: File, client: Arc<SharedLink>) -> io::Result<mpsc::Sender<ByteBuf>> {
+/// The stream ends when the sender is dropped. `keys` is the command's end of a terminal whose keys init must obey.
+fn start_writer(
+    index: usize,
+    end: File,
+    keys: Option<OwnedFd>,
+    client: Arc<SharedLink>,
+) -> io::Result<mpsc::Sender<ByteBuf>> {
     let (sender, chunks) = mpsc::channel::<ByteBuf>();
     Builder::new().spawn(move || {
-        chunks.iter().for_each(|bytes| client.send(&ToClient::InputTaken(index, write_all(&end, &bytes).is_ok())));
+        for mut bytes in chunks {
+            keys.as_ref().inspect(|terminal| bytes.retain(|key| !signal_for_key(terminal, *key)));
+            client.send(&ToClient::InputTaken(index, write_all(&end, &bytes).is_ok()));
+        }
         // A socket has to be told, since it is still open for reading.
         let _ = shutdown(&end, Shutdown::Write);
     })?;
     Ok(sender)
+}
+
+/// Does what Ctrl-C and Ctrl-\ do on Linux, and not in every version of gVisor. Says whether `key` was one of them.
+fn signal_for_key(terminal: &OwnedFd, key: u8) -> bool {
+    let is_on = |settings: &Termios| settings.local_modes.contains(LocalModes::ISIG);
+    let Some(settings) = key.is_ascii_control().then(|| termios::tcgetattr(terminal).ok()).flatten().filter(is_on)
+    else {
+        return false;
+    };
+    let signals = [(SpecialCodeIndex::VINTR, Signal::INT), (SpecialCodeIndex::VQUIT, Signal::QUIT)];
+    let signal = signals.into_iter().find(|(code, _)| key != 0 && settings.special_codes[*code] == key);
+    signal
+        .zip(termios::tcgetpgrp(terminal).ok())
+        .is_some_and(|((_, signal), job)| kill_process_group(job, signal).is_ok())
 }
 
 /// A caller expects to have a command's output when it hears of the end, and a shell's when that reports on a socket.

@@ -22,11 +22,12 @@ use rustix::process::{self, Resource, Rlimit};
 use rustix::stdio::stdin;
 
 use super::guest_streams::GuestStreams;
+use super::kernel::is_linux;
 use super::messages::{SharedLink, Start, ToClient};
 use crate::init_messages::FromInit;
 use crate::limits::Schedule;
 use crate::linux::command::lower_limit;
-use crate::linux::disk_growth::{DiskGrowth, kernel_counts_writes};
+use crate::linux::disk_growth::DiskGrowth;
 use crate::linux::filter;
 use crate::linux::meter::Meter;
 use crate::output::Output;
@@ -84,7 +85,7 @@ fn start_command(
     let mut output =
         limits.max_output_bytes.map(|limit| Output::interpose(limit.get())).transpose().step("make pipes")?;
 
-    let is_uncounted = limits.max_disk_mb.is_some() && !kernel_counts_writes();
+    let is_uncounted = limits.max_disk_mb.is_some() && !is_linux();
     let disk_growth = is_uncounted.then(|| DiskGrowth::start(&start.writable));
     let mut program = Command::new(program_of(&start.argv));
     program.args(start.argv.iter().skip(1)).env_clear().envs(variables(&start, proxy));

@@ -25,6 +25,7 @@ mod engine;
 mod guest;
 mod guest_streams;
 mod init;
+mod kernel;
 mod messages;
 mod multiplexer;
 mod own_files;

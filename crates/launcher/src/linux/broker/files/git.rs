@@ -119,7 +119,7 @@ impl Drafts {
         }
         let path = config.path.with_added_extension(DRAFT_EXTENSION);
         let name = path.file_name().ok_or(Errno::INVAL)?.to_owned();
-        vetter.rules.check_write(&path).map_err(|_| Errno::ACCESS)?;
+        vetter.if_approved.check_write(&path).map_err(|_| Errno::ACCESS)?;
         // An earlier draft may have been refused, and left there.
         let _ = fs::unlinkat(&config.folder, &name, AtFlags::empty());
         Ok(Entry { folder: Rc::clone(&config.folder), name, path })

@@ -10,7 +10,7 @@ use std::rc::Rc;
 use cordon_git::vetting::Vetter;
 use cordon_protocol::messages::Report;
 use cordon_protocol::plan::{GitVetting, Plan};
-use cordon_rules::files::{Access, Denial};
+use cordon_rules::files::{Access, Denial, FileRules};
 use cordon_rules::paths::PathRule;
 use rustix::fs::Mode;
 use rustix::io::{Errno, Result};
@@ -21,14 +21,14 @@ use super::git::{self, Drafts};
 use super::granted_reads::GrantedReads;
 use super::inherited::InheritedFiles;
 use super::judge::{FilePolicy, Judge, Refusal};
-use super::name_lock::{NameLock, NameLockHandle};
+use super::name_lock::{Hold, NameLock, NameLockHandle};
 use super::operation::Operation;
 use super::perform::perform;
 use super::replaced::ReplacedFiles;
 use super::umask::{ThreadUmask, Umasks};
 use super::{created, disk};
 use crate::linux::broker::address::unix_address;
-use crate::linux::broker::call::{Change, FileCall, FileRef, OpenHow, PathAt};
+use crate::linux::broker::call::{Change, FileCall, FileRef, NewFile, OpenHow, PathAt};
 use crate::linux::broker::caller::Caller;
 use crate::linux::broker::context::Context;
 use crate::linux::broker::reply::Reply;
@@ -79,6 +79,8 @@ impl FileService {
     ) -> Result<Self> {
         let resolver = Resolver::new((!strategy.has_namespaces).then(|| plan.temp().to_owned()))?;
         let replaced = ReplacedFiles::new(&plan, strategy);
+        let mut rule_sets = std::iter::once(&plan.files.rules).chain(&plan.files.rules_until_approved);
+        let names = NameLock::new(move_lock, rule_sets.any(FileRules::has_patterns));
         let (mut rules, mut if_approved) = match plan.files.rules_until_approved {
             Some(until_approved) => (until_approved, Some(plan.files.rules)),
             None => (plan.files.rules, None),
@@ -107,7 +109,7 @@ impl FileService {
             policy,
             if_approved,
             resolver,
-            names: NameLock::new(move_lock),
+            names,
             umasks: Umasks::default(),
             replaced,
             git_vetting: plan.files.git_vetting,
@@ -150,6 +152,7 @@ impl FileService {
     fn vetter(&self) -> Option<Vetter<'_>> {
         self.git_vetting.map(|parts| Vetter {
             rules: &self.policy.rules,
+            if_approved: &self.if_approved.as_ref().unwrap_or(&self.policy).rules,
             vets_config: parts.config,
             vets_hooks: parts.hooks,
         })
@@ -212,7 +215,7 @@ impl<'a> FileWorker<'a> {
         let FileService { resolver, names, .. } = self.service;
         // The kernel resolves the address again, so no name may change from here on.
         let mut names = names.handle();
-        let _names = names.lock(Some(caller.thread), &resolver.proc)?;
+        let _names = names.lock(Hold::Exclusive, &resolver.proc)?;
         let mut walk = resolver.walk(caller, &mut self.folders);
         // The working directory is taken once, since another thread can change it.
         let cwd = Rc::new(walk.descriptor(libc::AT_FDCWD)?);
@@ -249,16 +252,21 @@ impl<'a> FileWorker<'a> {
         let (service, context, kernel_performs) = (self.service, self.context, self.kernel_performs());
         let approved_by =
             self.ask_if_refused(caller, &operation).map_err(|refusal| service.refuse(refusal, context))?;
-        let is_exclusive = match &operation {
-            Operation::Rename { from, to, .. } => {
-                service.names.guards_patterns() || approved_by.is_some() || self.judge.depends_on_file_type(from, to)
+        let hold = match &operation {
+            Operation::Rename { from, to, .. }
+                if service.names.guards_patterns()
+                    || approved_by.is_some()
+                    || self.judge.depends_on_file_type(from, to) =>
+            {
+                Hold::Exclusive
             }
-            _ => false,
+            Operation::Rename { .. } | Operation::Link { .. } => Hold::Redirecting,
+            Operation::Create { new: NewFile::Symlink { .. }, .. } => Hold::Redirecting,
+            _ => Hold::Plain,
         };
         // `bind` holds the lock already.
         let needs_lock = operation.changes_names() && !matches!(operation, Operation::Bind { .. });
-        let only_for = is_exclusive.then_some(caller.thread);
-        let _names = needs_lock.then(|| self.names.lock(only_for, &service.resolver.proc)).transpose()?;
+        let _names = needs_lock.then(|| self.names.lock(hold, &service.resolver.proc)).transpose()?;
 
         let verdict = match approved_by {
             Some(asking) => asking.check(caller, &operation),

@@ -70,7 +70,7 @@ for (const runtime of ['runc', 'runsc']) {
       write: `echo made > ${work}/f`,
       reopened: 'cat keys/open',
       named: `cat ${outside}/shown/a`,
-      folders: 'touch /tmp/a "$TMPDIR/a" "$HOME/a" .git/a && rm .git/a',
+      folders: 'touch /dev/shm/a /tmp/a "$TMPDIR/a" "$HOME/a" .git/a && rm .git/a',
       powerless: String.raw`grep -c '^Cap\(Eff\|Prm\|Bnd\):.0*$' /proc/self/status | grep 3`,
     }
     const refused = {
@@ -286,9 +286,34 @@ check('git commits, and a change is undone', async (t) => {
   await box.undo(commandId)
   assert.deepEqual([read('file'), exists('added')], ['old\n', false])
   assert.equal(
-    await succeeds(box.exec('echo new > file; git commit -qam next; git show --name-only --format=')),
+    await succeeds(box.exec('echo new > file; git add -A; git commit -qm next; git show --name-only --format=')),
     'file',
   )
+})
+
+check('a new repository costs one new container, and other work none', async (t) => {
+  workspace(t)
+  const box = await open(t, {}, WITH_GIT, HOST_TOOLS)
+  const seen = new Set()
+  for (const text of ['true', 'mkdir -p a/b; touch a/b/c', 'git init -q new', 'touch new/file', 'true', 'true']) {
+    await succeeds(box.exec(text))
+    // The sandbox's own folder has one entry for each container.
+    seen.add(await succeeds(box.exec('grep " /.cordon " /proc/self/mountinfo | cut -d" " -f4')))
+  }
+  assert.equal(seen.size, 2)
+  await fails(box.exec('echo x > new/.git/hooks/pre-commit'))
+})
+
+check("a host's socket is covered, also once it has been made anew", async (t) => {
+  const { path } = workspace(t)
+  const box = await open(t, {}, WRITABLE, { network: { allowUnixSockets: ['listed'] } })
+  await listen(t, net.createServer(), path('listed'))
+  for (const _ of [1, 2]) {
+    const server = net.createServer()
+    await listen(t, server, path('unlisted'))
+    assert.deepEqual(await working(box, { listed: 'test -S listed', unlisted: 'test -S unlisted' }), ['listed'])
+    await once(server.close(), 'close')
+  }
 })
 
 check('files belong to the user of runAs, under a path that looks like syntax', async (t) => {
@@ -307,6 +332,9 @@ check('a protected link is not followed, and the enforcement says so', async (t)
   assert.deepEqual(await working(box, { own: 'touch file', through: 'cat .vscode/file' }), ['own'])
   assert.equal(box.enforcement.guarantees.protectedNames, false)
   assert.match(box.enforcement.warnings.join(), /cannot keep the link .*\.vscode/)
+  fs.symlinkSync('file', '.env')
+  await assert.rejects(box.exec('true', { policy: { filesystem: { denyRead: ['.env'] } } }), /through the link .*\.env/)
+  await fails(box.exec('cat .env', { policy: { filesystem: { denyRead: ['file'] } } }))
 })
 
 check('what is missing or cannot be held is refused by name, and leaves nothing', async (t) => {
@@ -337,7 +365,10 @@ check('a command can neither be the engine nor change its settings', async (t) =
   setVariables(t, { PATH: `${work}/bin:${process.env.PATH}` })
   const box = await open(t, {}, { filesystem: { allowWrite: ['.', '~'] } })
   const tries = { home: `touch ${home}/file`, settings: `touch ${home}/.config/containers/containers.conf` }
-  assert.deepEqual([await working(box, tries), exists('bin/podman.ran')], [['home'], false])
+  assert.deepEqual(await working(box, tries), ['home'])
+  await succeeds((await open(t, {})).exec('true'))
+  await assert.rejects(open(t, { runtime: `${work}/bin/podman` }), /container\.runtime: .* outside the workspace/)
+  assert.equal(exists('bin/podman.ran'), false)
 })
 
 check('a killed host leaves no container and no placeholder', async (t) => {

@@ -16,7 +16,6 @@ pub mod plan;
 mod process_namespace;
 mod remove_tree;
 pub mod sandbox;
-mod search_path;
 mod secret_text;
 mod shared_network;
 pub mod state_folder;

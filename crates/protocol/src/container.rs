@@ -37,8 +37,9 @@ pub struct Spec {
 pub struct Layout {
     /// The first is the root, which is the image.
     pub mounts: Vec<Mount>,
-    /// The host's Unix sockets that those would show, and that are covered.
-    pub sockets: BTreeSet<PathBuf>,
+    /// The host's Unix sockets that those would show, and that are covered. A new one at the same path has no cover,
+    /// so each comes with its inode and the nanoseconds of its change time.
+    pub sockets: BTreeMap<PathBuf, (u64, i64)>,
     pub run_as: Option<Identity>,
 }
 
@@ -46,8 +47,8 @@ pub struct Layout {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Started {
     pub has_bash: bool,
-    /// Whether its kernel counts the bytes that a process writes.
-    pub counts_writes: bool,
+    /// False for a kernel that only imitates Linux, such as gVisor's.
+    pub is_real_linux: bool,
 }
 
 /// Comes with a socket. One byte on that says that the request was granted, and its end that it was not.

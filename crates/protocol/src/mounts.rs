@@ -38,13 +38,13 @@ pub struct Mount {
 impl Mount {
     /// Whether the command could read or write more if this mount were gone.
     pub fn is_restriction(&self) -> bool {
-        !is_kernels(&self.path)
+        !is_kernel_path(&self.path)
             && (self.placeholder.is_some() || matches!(self.kind, MountKind::Hidden | MountKind::Shown(_)))
     }
 }
 
 /// Whether this lies in one of the kernel's own file systems, of which a sandbox gets its own.
-pub fn is_kernels(path: &Path) -> bool {
+pub fn is_kernel_path(path: &Path) -> bool {
     ["/dev", "/proc", "/sys"].iter().any(|folder| path.starts_with(folder))
 }
 

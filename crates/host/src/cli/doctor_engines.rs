@@ -11,7 +11,6 @@ use cordon_rules::values::Engine;
 use serde::Serialize;
 
 use crate::container::{Container, engines};
-use crate::search_path::find_program;
 
 const RUNTIMES: [&str; 5] = ["runc", "crun", "runsc", "youki", "kata-runtime"];
 
@@ -27,14 +26,12 @@ pub struct Finding {
 
 /// With no image in `policy`, Podman runs an empty root, and Docker is only asked. `folder` must be empty.
 pub fn examine(policy: &Policy, executable: &Path, folder: &Path) -> Vec<Finding> {
-    let Ok(spec) = engines::spec(policy, Layout::default(), folder.join("scaffold")) else { return Vec::new() };
+    let Ok(spec) = engines::spec(policy, policy, Layout::default(), folder.join("scaffold")) else { return Vec::new() };
     let mut findings = Vec::new();
     for (engine, program) in spec.engines.clone() {
         let finding = |runtime, works, detail| Finding { engine, runtime, works, detail };
         let runtimes = match engine {
-            Engine::Podman => {
-                Ok(RUNTIMES.into_iter().filter(|it| find_runtime(policy, it)).map(String::from).collect())
-            }
+            Engine::Podman => Ok(RUNTIMES.into_iter().filter(|it| is_installed(it, &spec)).map(String::from).collect()),
             Engine::Docker => known_to_docker(&program),
         };
         let runtimes = match runtimes {
@@ -65,8 +62,9 @@ fn try_to_start(executable: &Path, spec: Spec) -> Result<(), String> {
 }
 
 /// Debian puts runc where only root's PATH leads.
-fn find_runtime(policy: &Policy, name: &str) -> bool {
-    find_program(policy, name).is_some() || Path::new("/usr/sbin").join(name).exists()
+fn is_installed(runtime: &str, spec: &Spec) -> bool {
+    let on_path = spec.variables.get("PATH").into_iter().flat_map(|folders| folders.split(':'));
+    on_path.chain(["/usr/sbin"]).any(|folder| Path::new(folder).join(runtime).is_file())
 }
 
 fn known_to_docker(program: &Path) -> Result<Vec<String>, String> {

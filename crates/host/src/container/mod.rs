@@ -2,8 +2,8 @@
 #![cfg_attr(target_os = "macos", expect(dead_code, reason = "containers are refused on macOS"))]
 
 pub mod engines;
+mod handle;
 mod pool;
-mod shim;
 
+pub use self::handle::{Container, Tenant};
 pub use self::pool::Containers;
-pub use self::shim::{Container, Tenant};

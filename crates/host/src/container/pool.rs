@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
 
-use super::shim::Container;
+use super::handle::Container;
 
 /// It costs nothing until a container is started.
 #[derive(Default)]

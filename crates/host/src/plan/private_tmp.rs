@@ -21,9 +21,9 @@ use crate::untrusted_tree::{kind_in, open_file_in, open_own_folder};
 pub const WARNING: &str = "filesystem.privateTmp needs namespaces, so /tmp is the host's, and commands cannot write there \
     unless allowWrite covers it. $TMPDIR is writable, is the sandbox's own, and lasts from command to command";
 
-/// Adds the mount to `plan`, or says in its limitations why not. `guards_entries` says whether the back end can keep
+/// Adds the mount to `plan`, or says in its limitations why not. `can_keep_read_only` says whether the back end can keep
 /// one of the host's entries in it read-only.
-pub fn add(plan: &mut Plan, policy: &Policy, context: &SandboxContext, guards_entries: bool) -> io::Result<()> {
+pub fn add(plan: &mut Plan, policy: &Policy, context: &SandboxContext, can_keep_read_only: bool) -> io::Result<()> {
     let Some(folder) = &context.private_tmp else { return Ok(()) };
     let (tmp, rules) = (links::resolve("/tmp".as_ref()).real, &plan.files.rules);
     let is_named = [&rules.allow_read, &rules.allow_write].iter().any(|set| set.iter().any(|rule| rule.base() == tmp));
@@ -35,7 +35,7 @@ pub fn add(plan: &mut Plan, policy: &Policy, context: &SandboxContext, guards_en
     let host_entries = entries.iter().map(Into::into).collect();
     plan.files.private_mounts.insert(0, PrivateMount { path: (&tmp).into(), folder: folder.into(), host_entries });
     let read_only = plan.files.read_only_host_entries().next().map(Path::to_owned);
-    if let Some(entry) = read_only.filter(|_| !guards_entries) {
+    if let Some(entry) = read_only.filter(|_| !can_keep_read_only) {
         plan.files.private_mounts.remove(0);
         let why = format!("with no broker, {} cannot stay read-only in a private /tmp", entry.display());
         plan.files.limitations.push(format!("{why}, so /tmp is the host's despite privateTmp"));

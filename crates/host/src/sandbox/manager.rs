@@ -20,10 +20,10 @@ use super::command::Command;
 use super::handle::Sandbox;
 use super::host_state::HostState;
 use super::missing_folders::make_missing_folders;
+use super::shell_path::find_shell;
 use super::state::{CommandLists, Options};
 use super::ticket::{RunOptions, Ticket};
 use crate::plan::Scanner;
-use crate::search_path::find_shell;
 
 /// An id is all that ties a list to a command, so it must be too long to guess.
 const MIN_LIST_ID_LENGTH: usize = 22;

@@ -132,7 +132,7 @@ impl Scratch {
         Ok(())
     }
 
-    /// Makes the file that the sandbox's brokers lock around a rename.
+    /// Makes the file that the sandbox's brokers lock around a rename, a link or a `bind`.
     pub fn move_lock(&self) -> Result<OsString> {
         let path = self.folder.join(MOVE_LOCK);
         let made = File::create(&path).and_then(|file| file.set_permissions(Permissions::from_mode(0o644)));

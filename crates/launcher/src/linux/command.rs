@@ -128,7 +128,7 @@ impl Start {
             broker.send(&(), &[listener.as_fd()]).step("hand over the seccomp listener")?;
         }
         for &(resource, limit, step) in &self.limits {
-            lower_limit(resource, limit).step(step)?;
+            set_limit(resource, limit).step(step)?;
         }
         self.signal_mask.thread_set_mask().step("unblock signals")?;
         let denied = self.denied_calls.as_ref().map(|program| sys::install_filter(program, false));
@@ -137,7 +137,7 @@ impl Start {
 }
 
 /// Sets both the soft and the hard limit, but never above the present hard one.
-pub fn lower_limit(resource: Resource, limit: u64) -> rustix::io::Result<()> {
+pub fn set_limit(resource: Resource, limit: u64) -> rustix::io::Result<()> {
     let limit = Some(process::getrlimit(resource).maximum.map_or(limit, |present| present.min(limit)));
     process::setrlimit(resource, Rlimit { current: limit, maximum: limit })
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use cordon_platform::links;
 use cordon_platform::linux::layout::{by_rules, nest, opened_without_broker};
 use cordon_platform::linux::strategy::Strategy;
-use cordon_protocol::mounts::{Mount, MountKind, is_kernels};
+use cordon_protocol::mounts::{Mount, MountKind, is_kernel_path};
 use cordon_protocol::plan::{Network, Plan};
 use cordon_rules::paths::PathRule;
 
@@ -48,6 +48,6 @@ pub fn exceptions(mounts: &[Mount]) -> impl Iterator<Item = usize> {
         matches!(kind, MountKind::ReadOnly | MountKind::Writable)
             && mounts[*parent].kind == MountKind::Hidden
             && !parents.contains(index)
-            && !is_kernels(path)
+            && !is_kernel_path(path)
     })
 }

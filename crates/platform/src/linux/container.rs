@@ -1,14 +1,15 @@
 //! The container level: which mounts a plan gets there, what they enforce, and what is refused.
 
-use std::collections::BTreeSet;
-use std::os::unix::fs::FileTypeExt;
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use cordon_protocol::container::{Layout, OWN_FOLDER};
-use cordon_protocol::mounts::{Mount, MountKind, is_kernels};
+use cordon_protocol::mounts::{Mount, MountKind, is_kernel_path};
 use cordon_protocol::outcome::{Backend, Enforcement};
 use cordon_protocol::plan::{Network, Plan};
 use cordon_protocol::{Error, Result};
+use cordon_rules::files::FileRules;
 use cordon_rules::values::{Guarantee, ProcessScope};
 
 use super::assess::{settle, warnings_without_broker};
@@ -23,17 +24,21 @@ pub const HOST_NAME: &str = "cordon";
 /// GnuTLS obeys no variable. On Debian, Ubuntu and Alpine it takes its roots from this file.
 pub const SYSTEM_BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
 
-const WARNINGS: [&str; 2] = [
-    "a container has no broker, so placeholders guard absent names for as long as it runs, refused reads and writes go \
+const WARNINGS: [&str; 3] = [
+    "a container has no broker, so placeholders lie in the workspace for as long as it runs, refused reads and writes go \
      unreported, and a command's usage is known only when it ends",
-    "the host's Unix sockets in a mounted folder are covered when a command starts. One that is made while it runs can \
-     be reached, unless the runtime has a kernel of its own",
+    "a container cannot mount again. If you make, remove or replace a hidden or protected path, as `git config` does, \
+     that path is unguarded until the container has stopped, and its running commands end with it",
+    "of the host's Unix sockets, a container can reach those in its mounted folders, unless the runtime has a kernel of \
+     its own. Only those that /proc/net/unix lists when a command starts are covered, and allowUnixSockets mounts none",
 ];
 
 /// What a container enforces of `plan`. It is an error if a rule, or a guarantee that the plan requires, cannot be held.
 pub fn assess(plan: &Plan) -> Result<Enforcement> {
     refuse_unsupported(plan)?;
-    let links = unguarded_links(&layout(plan)?);
+    let layout = layout(plan)?;
+    refuse_linked_denies(&layout, &plan.files.rules)?;
+    let links = unguarded_links(&layout);
     let holds = |guarantee| match guarantee {
         Guarantee::Writes | Guarantee::Reads | Guarantee::Network | Guarantee::ProcessIsolation => true,
         Guarantee::ProtectedNames => links.is_empty(),
@@ -50,11 +55,30 @@ pub fn assess(plan: &Plan) -> Result<Enforcement> {
 
 /// A warning for each protected path that is a symbolic link. An engine follows the link, and so cannot mount on it.
 pub fn unguarded_links(layout: &Layout) -> Vec<String> {
-    let links = layout.mounts.iter().filter(|mount| mount.placeholder.is_some() && mount.path.is_symlink());
-    let warn = |Mount { path, .. }: &Mount| {
-        format!("a container cannot keep the link {path:?} from being replaced. What it leads to is protected")
-    };
-    links.map(warn).collect()
+    let warn = |link| format!("a container cannot keep the link {link:?} from being replaced, though it is protected");
+    replaceable_links(layout).map(warn).collect()
+}
+
+fn replaceable_links(layout: &Layout) -> impl Iterator<Item = &PathBuf> {
+    layout.mounts.iter().filter(|mount| mount.placeholder.is_some() && mount.path.is_symlink()).map(|mount| &mount.path)
+}
+
+/// Once a command has removed such a link, the next plan would no longer deny what it led to.
+fn refuse_linked_denies(layout: &Layout, rules: &FileRules) -> Result<()> {
+    for link in replaceable_links(layout) {
+        let target = links::resolve(link).real;
+        let denies = [&rules.deny_read, &rules.secrets, &rules.deny_write].into_iter();
+        let mut near = denies
+            .flat_map(|set| set.deepest(&target).map(|hit| hit.rule).into_iter().chain(set.anchored_beneath(&target)));
+        // A link is protected in the name of the rule that leads through it.
+        let source = rules.write_deny(link).map(|hit| &hit.rule.source);
+        if let Some(rule) = near.find(|rule| Some(&rule.source) == source) {
+            let cause =
+                format_args!("it goes through the link {link:?}, which a container cannot keep from being removed");
+            return Err(Error::unenforceable(&rule.source, cause, "name its target instead"));
+        }
+    }
+    Ok(())
 }
 
 /// The mounts of a container that runs `plan`. The root counts as hidden, since the image takes the host's place there.
@@ -69,7 +93,7 @@ pub fn layout(plan: &Plan) -> Result<Layout> {
         MountKind::ReadOnly | MountKind::Writable => plan.files.rules.write_deny(path).is_none() && !path.exists(),
         _ => false,
     };
-    wanted.retain(|path, kind| !is_kernels(path) && !path.starts_with(OWN_FOLDER) && !is_absent_allow(path, kind));
+    wanted.retain(|path, kind| !is_kernel_path(path) && !path.starts_with(OWN_FOLDER) && !is_absent_allow(path, kind));
     if wanted.get(Path::new("/etc")).is_none_or(|kind| *kind == MountKind::Hidden) {
         for (path, text) in system_files(plan) {
             wanted.entry(path.into()).or_insert(MountKind::Shown(text));
@@ -131,14 +155,17 @@ fn system_files(plan: &Plan) -> Vec<(&'static str, Vec<u8>)> {
 }
 
 /// A read-only mount does not keep a command from connecting to a socket in it.
-fn unlisted_sockets(plan: &Plan, mounts: &[Mount]) -> BTreeSet<PathBuf> {
-    let Some(allowed) = &plan.unix_sockets else { return BTreeSet::new() };
+fn unlisted_sockets(plan: &Plan, mounts: &[Mount]) -> BTreeMap<PathBuf, (u64, i64)> {
+    let Some(allowed) = &plan.unix_sockets else { return BTreeMap::new() };
     let table = cordon_sys::procfs::read_small("/proc/net/unix").unwrap_or_default();
     let bound: BTreeSet<&str> = table.lines().filter_map(|line| line.get(line.find(" /")? + 1..)).collect();
     let is_shown = |path: &Path| {
         mount_around(mounts, path).is_some_and(|it| matches!(it.kind, MountKind::ReadOnly | MountKind::Writable))
     };
-    let is_socket = |path: &Path| path.symlink_metadata().is_ok_and(|status| status.file_type().is_socket());
+    let identify = |path: PathBuf| {
+        let status = path.symlink_metadata().ok().filter(|status| status.file_type().is_socket())?;
+        Some((path, (status.ino(), status.ctime_nsec())))
+    };
     let real = bound.into_iter().map(|path| links::resolve(path.as_ref()).real);
-    real.filter(|path| is_shown(path) && !allowed.covers(path) && is_socket(path)).collect()
+    real.filter(|path| is_shown(path) && !allowed.covers(path)).filter_map(identify).collect()
 }

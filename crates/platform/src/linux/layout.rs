@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
-use cordon_protocol::mounts::{Mount, MountKind, is_kernels};
+use cordon_protocol::mounts::{Mount, MountKind, is_kernel_path};
 use cordon_protocol::plan::FilePlan;
 use cordon_rules::files::Denial;
 use cordon_rules::paths::{PathRule, PathSet};
@@ -27,7 +27,7 @@ pub fn by_rules(files: &FilePlan, opened: &PathSet) -> Wanted {
     let named = sets.flat_map(PathSet::literals).map(PathRule::base).chain(files.matched.iter().map(Path::new));
     let mut wanted: Wanted = named.chain([Path::new("/")]).map(|path| (path.to_owned(), kind_of(path))).collect();
     // `/dev`, `/proc` and `/sys` get fixed mounts. A rule can hide a path in them, and nothing else.
-    wanted.retain(|path, kind| *kind == MountKind::Hidden || !is_kernels(path));
+    wanted.retain(|path, kind| *kind == MountKind::Hidden || !is_kernel_path(path));
     let masked = files.masked.iter().filter(|(path, _)| rules.check_read(path.as_ref()).is_ok());
     wanted.extend(masked.chain(&files.redacted).map(|(path, text)| (path.into(), MountKind::Shown(text.clone()))));
     for mount in &files.private_mounts {

@@ -107,6 +107,11 @@ impl Placeholders {
         Ok(if folder.names.insert(name.into()) { Claim::New(folder.locks.as_fd()) } else { Claim::Held })
     }
 
+    /// Where they are.
+    pub fn paths(&self) -> Vec<PathBuf> {
+        self.folders.iter().flat_map(|((path, ..), folder)| folder.names.iter().map(|name| path.join(name))).collect()
+    }
+
     /// Removes those that no other command uses. What stays behind is adopted and removed by a later command.
     pub fn release(self) {
         // A folder's own entries go before it does.

@@ -15,6 +15,9 @@ pub const ANY_KIND: WaitOptions = WaitOptions::from_bits_retain(0x4000_0000);
 /// The unit of the limits, in bytes.
 pub const MEBIBYTE: f64 = (1 << 20) as f64;
 
+/// Other commands make new processes too, so a marked tree counts as dead after this many searches that find none of it.
+const MAX_EMPTY_SEARCHES: usize = 10;
+
 /// The descendants of one process.
 pub struct Tree {
     top: u32,
@@ -98,8 +101,10 @@ impl Tree {
     /// Kills until no process is alive. Their parents have to reap them.
     pub fn kill_all(&mut self) {
         // A search misses a process that forks and exits in the middle of it, but the child then has a new id.
-        let mut before = self.mark.map(|_| process_ids());
-        while self.kill_living() || before.as_ref().is_some_and(|before| !process_ids().is_subset(before)) {
+        let (mut before, mut retries) = (self.mark.map(|_| process_ids()), 0..MAX_EMPTY_SEARCHES);
+        while self.kill_living()
+            || before.as_ref().is_some_and(|before| !process_ids().is_subset(before) && retries.next().is_some())
+        {
             std::thread::sleep(std::time::Duration::from_micros(200));
             before = before.map(|_| process_ids());
         }

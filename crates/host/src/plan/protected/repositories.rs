@@ -178,6 +178,8 @@ impl<'a> Repositories<'a> {
             protector.protect_as(GIT_CONFIG, folder, name, Placeholder::Folder, Leeway::None);
         } else if !self.is_vetted && !protector.is_open(GIT_CONFIG) && protector.planner.plan.may_be_written(&store) {
             protector.planner.plan.rules.git_stores.insert(PathRule::literal(&store, source_of(GIT_CONFIG)));
+            // It may be a placeholder now, and gone by the time that the plan is used.
+            protector.planner.note_placeholder(&store, Placeholder::Folder);
         }
         self.add_git_folders_under(protector, &links::resolve_from(folder, Path::new(name)).real, depth);
     }

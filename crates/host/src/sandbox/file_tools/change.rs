@@ -126,7 +126,7 @@ impl FileTools {
         }
     }
 
-    /// Takes the lock by which a sandbox's brokers keep a folder still while they match its contents against patterns.
+    /// Takes the lock by which a sandbox's brokers keep names from changing between a check and its call.
     fn lock_moves(&self, is_exclusive: bool) -> Result<Option<File>> {
         let Some(path) = &self.plan.move_lock else { return Ok(None) };
         let locked = File::open(path)

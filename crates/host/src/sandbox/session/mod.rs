@@ -217,6 +217,7 @@ impl Session {
             self.wait_for_tree(launched.platform, launched.shared).await;
         }
         self.resources.release();
+        let container_gone = launched.placement.as_ref().map(|placement| placement.container.gone.clone());
         if let Some(Placement { container, .. }) = launched.placement {
             container.release().await;
         }
@@ -225,6 +226,10 @@ impl Session {
             refusals.finish(termination.status).await;
         }
         tokio::spawn(async move {
+            if let Some(mut gone) = container_gone {
+                // This gate may carry another command's connection to a port of the host's.
+                tokio::select! { () = launched.gate.idle() => {}, _ = gone.changed() => {} }
+            }
             let _ = timeout(DRAIN_TIMEOUT, launched.gate.idle()).await;
             launched.gate.drop_connections();
         });

@@ -147,7 +147,7 @@ impl SocketService {
     }
 
     fn bind_udp(&self, socket: &OwnedFd, address: SocketAddr, raw: &[u8], context: &Context) -> Result<()> {
-        udp::bind(socket, address.port(), &context.host, || self.inet.bind(socket, address, raw))
+        udp::bind(socket, address, &context.host, || self.inet.bind(socket, address, raw))
             .inspect(|()| self.drop_copy(socket))
     }
 

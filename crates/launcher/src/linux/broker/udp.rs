@@ -38,11 +38,14 @@ pub fn confine(socket: &OwnedFd) -> Result<()> {
 }
 
 /// Runs `bind`, and tells the host that the socket is this sandbox's.
-pub fn bind(socket: &OwnedFd, port: u16, host: &HostLink, bind: impl FnOnce() -> Result<()>) -> Result<()> {
+pub fn bind(socket: &OwnedFd, address: SocketAddr, host: &HostLink, bind: impl FnOnce() -> Result<()>) -> Result<()> {
     // Sharing a port would let the command take the datagrams of a host's program.
     sockopt::set_socket_reuseaddr(socket, false).and(sockopt::set_socket_reuseport(socket, false))?;
     // Another thread could set those options again, so a port that the host has is refused outright.
-    let holders = if port == 0 { Vec::new() } else { inodes_on(port, &udp_sockets()?) };
+    let mut others = if address.port() == 0 { Vec::new() } else { udp_sockets()? };
+    let ip = address.ip().to_canonical();
+    others.retain(|other| other.address.ip() == ip || other.address.ip().is_unspecified() || ip.is_unspecified());
+    let holders = inodes_on(address.port(), &others);
     if !holders.is_empty() && !host.ask(&Report::AreOwnServers(holders), &[]).map_err(errno)? {
         return Err(Errno::ADDRINUSE);
     }

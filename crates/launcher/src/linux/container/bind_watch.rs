@@ -78,12 +78,12 @@ fn watched_paths(mounts: &[Mount]) -> BTreeMap<PathBuf, bool> {
     };
     for mount in mounts.iter().skip(1) {
         let around = &mounts[mount.parent];
-        let covers_host = matches!(around.kind, MountKind::ReadOnly | MountKind::Writable);
+        let lies_in_host_folder = matches!(around.kind, MountKind::ReadOnly | MountKind::Writable);
         // Other placeholders do the work of an absent `HEAD`, and a link is not guarded at all.
-        let is_needless = mount.placeholder == Some(Placeholder::Head) && !mount.path.exists()
+        let needs_no_watch = mount.placeholder == Some(Placeholder::Head) && !mount.path.exists()
             || mount.placeholder.is_some() && mount.path.is_symlink();
-        if !is_needless && (covers_host || matches!(mount.kind, MountKind::ReadOnly | MountKind::Writable)) {
-            add(&mount.path, covers_host && mount.is_restriction());
+        if !needs_no_watch && (lies_in_host_folder || matches!(mount.kind, MountKind::ReadOnly | MountKind::Writable)) {
+            add(&mount.path, lies_in_host_folder && mount.is_restriction());
         }
         if let MountKind::Private(folder) = &mount.kind {
             add(folder, false);

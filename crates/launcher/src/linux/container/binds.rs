@@ -39,7 +39,7 @@ impl Bind {
 }
 
 /// The binds for `mounts`, and for covering `sockets`. The placeholders must be in place.
-pub fn make(mounts: &[Mount], sockets: &BTreeSet<PathBuf>, scaffold: &Path) -> Result<Vec<Bind>> {
+pub fn make(mounts: &[Mount], sockets: &[&PathBuf], scaffold: &Path) -> Result<Vec<Bind>> {
     let blank = scaffold.join(BLANK_FILE);
     File::options().write(true).create_new(true).mode(0o000).open(&blank).step("make an empty file")?;
     let mut binds = Vec::new();
@@ -173,7 +173,7 @@ mod tests {
         let own = |name: &str, is_writable| Bind { source: top.join(name), target: top.join(name), is_writable };
         let hidden = Bind::read_only(scaffold.path().join("4"), top.join("secret"));
         assert_eq!(
-            make(&mounts, &BTreeSet::new(), scaffold.path()).unwrap(),
+            make(&mounts, &[], scaffold.path()).unwrap(),
             [
                 own("", true),
                 own("a", true),

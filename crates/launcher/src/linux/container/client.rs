@@ -96,7 +96,8 @@ fn run(launcher: &Link, init: Link, plan: Plan, job: Job) -> Result<()> {
     });
     let (ends, terminal) = streams.carry_input(&init).step("carry the command's input")?;
     std::thread::scope(|scope| {
-        let hearing = std::thread::Builder::new().spawn_scoped(scope, || hear_init(&init, launcher, ends, &terminal));
+        let hearing = std::thread::Builder::new()
+            .spawn_scoped(scope, || hear_init(&init, launcher, ends, &terminal, job.launch.keeps_orphans));
         hearing.step("carry the command's output")?;
         pass_orders_on(launcher, &init, &signals, &terminal)
     })
@@ -136,14 +137,14 @@ fn pass_orders_on(launcher: &Link, init: &SharedLink, signals: &SignalReader, te
     sys::exit_now(0)
 }
 
-fn hear_init(init: &SharedLink, launcher: &Link, mut ends: Ends, terminal: &ClientTerminal) -> ! {
+fn hear_init(init: &SharedLink, launcher: &Link, mut ends: Ends, terminal: &ClientTerminal, keeps_orphans: bool) -> ! {
     while let Ok(message) = init.receive() {
         match message {
             ToClient::Output(index, bytes) if !ends.write(index, &bytes) => init.send(&FromClient::OutputClosed(index)),
             ToClient::Output(..) => {}
             ToClient::OutputEnded(index) => ends.end_output(index),
             ToClient::InputTaken(index, is_open) => ends.ask_for_input(index, is_open),
-            ToClient::Init(message) if is_harmless(&message) => {
+            ToClient::Init(message) if is_harmless(&message, keeps_orphans) => {
                 if matches!(message, FromInit::Exited(_) | FromInit::Ended(_)) {
                     terminal.release();
                 } else if matches!(message, FromInit::StillStopped(_)) {
@@ -162,15 +163,15 @@ fn hear_init(init: &SharedLink, launcher: &Link, mut ends: Ends, terminal: &Clie
 }
 
 /// The launcher and the host act on what init says, and this init is on the far side of the boundary.
-fn is_harmless(message: &FromInit) -> bool {
+fn is_harmless(message: &FromInit, keeps_orphans: bool) -> bool {
     match message {
         // Other reports name processes and paths of the host's.
         FromInit::Report(report) => matches!(report, Report::NearLimit { .. }),
         // The launcher sends this signal to its own job.
         FromInit::StillStopped(signal) => [libc::SIGSTOP, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU].contains(signal),
-        FromInit::Started | FromInit::CannotRun(_) | FromInit::Stopped | FromInit::Exited(_) | FromInit::Ended(_) => {
-            true
-        }
+        // This lifts the timeout.
+        FromInit::Exited(_) => keeps_orphans,
+        FromInit::Started | FromInit::CannotRun(_) | FromInit::Stopped | FromInit::Ended(_) => true,
     }
 }
 
@@ -180,6 +181,7 @@ mod tests {
 
     #[test]
     fn a_container_cannot_have_the_host_signal_a_process() {
+        let is_harmless = |message: &FromInit| is_harmless(message, false);
         assert!(is_harmless(&FromInit::StillStopped(libc::SIGTSTP)) && is_harmless(&FromInit::Started));
         assert!(!is_harmless(&FromInit::StillStopped(libc::SIGKILL)));
         assert!(!is_harmless(&FromInit::Report(Report::Supervisor(1))));

@@ -22,7 +22,7 @@ use super::own_files;
 use crate::events::{wait_for, watch_exit};
 
 /// What both engines are told.
-const OPTIONS: [&str; 16] = [
+const OPTIONS: [&str; 17] = [
     "--rm",
     "--interactive",
     "--pull=never",
@@ -33,6 +33,8 @@ const OPTIONS: [&str; 16] = [
     // SELinux would refuse the binds, unless the user's files were labelled anew.
     "--security-opt=label=disable",
     "--read-only",
+    // Newer versions of Podman would make this read-only too.
+    "--tmpfs=/dev/shm:rw,nosuid,nodev,mode=1777,size=256m",
     // The streams carry every command's input and output, and the requests to the gate.
     "--log-driver=none",
     "--sig-proxy=false",
@@ -132,7 +134,8 @@ impl<'a> Program<'a> {
         let Spec { image, runtime, layout, scaffold, .. } = self.spec;
         let (uid, gid) = layout.run_as.map_or_else(own_ids, |user| (user.uid, user.gid));
         let user = format!("--user={uid}:{gid}");
-        let is_gvisor = runtime.as_deref().is_some_and(|runtime| Path::new(runtime).ends_with("runsc"));
+        let is_gvisor =
+            runtime.as_deref().is_some_and(|runtime| runtime.rsplit('/').take(1).any(|name| name.contains("runsc")));
         // gVisor cannot mount on a socket, and lets no process connect to one of the host's.
         let is_socket = |path: &Path| path.symlink_metadata().is_ok_and(|status| status.file_type().is_socket());
         let binds = binds.iter().filter(|bind| !(is_gvisor && is_socket(&bind.target)));
@@ -140,7 +143,8 @@ impl<'a> Program<'a> {
         let mut words: Vec<String> = Vec::new();
         if self.engine == Engine::Podman {
             words.extend(runtime.chain(GVISOR_FLAGS.map(String::from).into_iter().filter(|_| is_gvisor)));
-            words.extend(["run"].into_iter().chain(PODMAN_OPTIONS).map(String::from));
+            words
+                .extend(["--default-mounts-file=/dev/null", "run"].into_iter().chain(PODMAN_OPTIONS).map(String::from));
             words.extend([if is_rootless { "--userns=keep-id" } else { "--userns=host" }.to_owned(), user]);
         } else {
             words.extend(["run", DOCKER_PROCESS_LIMIT, "--userns=host"].map(String::from).into_iter().chain(runtime));
@@ -251,7 +255,9 @@ mod tests {
         let podman = arguments(Engine::Podman, "/opt/runsc", true);
         assert!(podman.starts_with("--runtime=/opt/runsc --runtime-flag=network=none"), "{podman}");
         assert!(podman.contains("--userns=keep-id --user=7:8") && podman.contains(" -- tools:1 --library-path"));
-        assert!(arguments(Engine::Podman, "runc", false).starts_with("--runtime=runc run "));
+        assert!(
+            arguments(Engine::Podman, "runc", false).starts_with("--runtime=runc --default-mounts-file=/dev/null run ")
+        );
         assert!(arguments(Engine::Docker, "runsc", false).contains("--runtime=runsc --env=HTTP_PROXY= "));
         assert!(arguments(Engine::Docker, "runc", false).contains("--user=7:8"));
         assert!(arguments(Engine::Docker, "runc", true).contains("--user=0:0"));

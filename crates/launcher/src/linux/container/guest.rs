@@ -21,12 +21,12 @@ use rustix::process::{self, Pid, Resource, WaitOptions};
 use rustix::stdio::{stdin, stdout};
 
 use super::init::{self, find_bash};
-use super::kernel::is_linux;
+use super::kernel::is_real_linux;
 use super::messages::Purpose;
 use super::multiplexer::Multiplexer;
 use super::own_files;
 use crate::events::{SignalReader, is_due};
-use crate::linux::command::lower_limit;
+use crate::linux::command::set_limit;
 use crate::linux::namespaces;
 use crate::process::fork;
 use crate::streams::Streams;
@@ -44,7 +44,7 @@ struct Guest {
     next_check: Option<Instant>,
     /// By the host's number for them, which grows.
     commands: BTreeMap<u64, Command>,
-    /// The loopback ports that lead to the host's. All commands here have the same rules, so the newest one's gate serves.
+    /// The loopback ports that lead to the host's. All commands here have the same rules, so the oldest one's gate serves.
     host_ports: BTreeMap<u16, TcpListener>,
 }
 
@@ -61,7 +61,7 @@ pub fn run() -> Result<()> {
     namespaces::set_private(true)?;
     let mut guest = Guest::new().step("set the guest up")?;
     let has_bash = find_bash(&std::env::var_os("PATH").unwrap_or_default()).is_some();
-    guest.shim.open(Purpose::Started(Started { has_bash, counts_writes: is_linux() }), None);
+    guest.shim.open(Purpose::Started(Started { has_bash, is_real_linux: is_real_linux() }), None);
     while let Ok(requests) = guest.turn() {
         for (number, purpose) in requests {
             let socket = match purpose {
@@ -95,11 +95,11 @@ impl Guest {
     fn new() -> io::Result<Self> {
         SigSet::all().thread_block()?;
         // If this fails, there can be fewer connections.
-        let _ = lower_limit(Resource::Nofile, 1 << 20);
+        let _ = set_limit(Resource::Nofile, 1 << 20);
         let shim = Multiplexer::new(stdin().try_clone_to_owned()?, stdout().try_clone_to_owned()?, true)?;
         Streams::default().release(false);
         let children = SignalReader::new(&Signal::SIGCHLD.into())?;
-        let next_check = (!is_linux()).then(Instant::now);
+        let next_check = (!is_real_linux()).then(Instant::now);
         Ok(Self { shim, children, next_check, commands: BTreeMap::new(), host_ports: BTreeMap::new() })
     }
 
@@ -109,9 +109,9 @@ impl Guest {
         for (&command, Command { proxies, .. }) in &self.commands {
             listeners.extend(proxies.iter().map(|(listener, endpoint)| (listener, command, *endpoint)));
         }
-        if let Some(&newest) = self.commands.keys().next_back() {
+        if let Some(&oldest) = self.commands.keys().next() {
             let to_host = |port: u16| Endpoint::Direct(Some((Ipv4Addr::LOCALHOST, port).into()));
-            listeners.extend(self.host_ports.iter().map(|(port, listener)| (listener, newest, to_host(*port))));
+            listeners.extend(self.host_ports.iter().map(|(port, listener)| (listener, oldest, to_host(*port))));
         }
         if self.shim.is_busy() {
             // Further connections wait in the kernel.

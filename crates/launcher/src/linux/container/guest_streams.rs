@@ -20,7 +20,7 @@ use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout, stdin};
 use rustix::termios::{self, LocalModes, OptionalActions, SpecialCodeIndex, Termios, Winsize};
 use serde_bytes::ByteBuf;
 
-use super::kernel::is_linux;
+use super::kernel::is_real_linux;
 use super::messages::{CHUNK, FromClient, SharedLink, Stream, StreamKind, ToClient, WindowSize};
 use crate::events::wait_for;
 use crate::init_messages::{FromInit, ToInit};
@@ -80,7 +80,7 @@ impl GuestStreams {
             if kind.has_output() {
                 sources.push(Source { index, end: Some(end.try_clone()?), is_terminal, is_unwanted });
             }
-            let keys = (is_terminal && !is_linux()).then(|| stdin().try_clone_to_owned()).transpose()?;
+            let keys = (is_terminal && !is_real_linux()).then(|| stdin().try_clone_to_owned()).transpose()?;
             inputs.push(kind.has_input().then(|| start_writer(index, end, keys, client.clone())).transpose()?);
         }
         let (init, orders) = (ours.clone(), client.clone());

@@ -22,11 +22,11 @@ use rustix::process::{self, Resource, Rlimit};
 use rustix::stdio::stdin;
 
 use super::guest_streams::GuestStreams;
-use super::kernel::is_linux;
+use super::kernel::is_real_linux;
 use super::messages::{SharedLink, Start, ToClient};
 use crate::init_messages::FromInit;
 use crate::limits::Schedule;
-use crate::linux::command::lower_limit;
+use crate::linux::command::set_limit;
 use crate::linux::disk_growth::DiskGrowth;
 use crate::linux::filter;
 use crate::linux::meter::Meter;
@@ -85,7 +85,7 @@ fn start_command(
     let mut output =
         limits.max_output_bytes.map(|limit| Output::interpose(limit.get())).transpose().step("make pipes")?;
 
-    let is_uncounted = limits.max_disk_mb.is_some() && !is_linux();
+    let is_uncounted = limits.max_disk_mb.is_some() && !is_real_linux();
     let disk_growth = is_uncounted.then(|| DiskGrowth::start(&start.writable));
     let mut program = Command::new(program_of(&start.argv));
     program.args(start.argv.iter().skip(1)).env_clear().envs(variables(&start, proxy));
@@ -95,7 +95,7 @@ fn start_command(
             .step("mark the command")?;
         process::setpgid(None, None).step("start a process group")?;
         terminal.as_ref().map(|terminal| rustix::termios::tcsetpgrp(terminal, process::getpid()));
-        let descriptors = limits.max_file_descriptors.map(|limit| lower_limit(Resource::Nofile, limit.get()));
+        let descriptors = limits.max_file_descriptors.map(|limit| set_limit(Resource::Nofile, limit.get()));
         descriptors.transpose().step("apply limits.maxFileDescriptors")?;
         SigSet::empty().thread_set_mask().step("unblock signals")?;
         filters.iter().flatten().try_for_each(|it| sys::install_filter(it, false).map(drop)).step("install the filter")
@@ -127,9 +127,9 @@ fn program_of(argv: &[OsString]) -> OsString {
 fn variables(start: &Start, proxy: &ProxyAddress) -> Variables {
     let mut base = Variables::from([("PATH".into(), USUAL_PATH.into())]);
     base.extend(start.inherited.iter().cloned());
-    // These are the engine's.
-    let is_engines = |name: &OsStr| name == "TERM" || name.to_ascii_uppercase().as_encoded_bytes().ends_with(b"_PROXY");
-    base.extend(std::env::vars_os().filter(|(name, _)| !is_engines(name)));
+    let is_set_by_engine =
+        |name: &OsStr| name == "TERM" || name.to_ascii_uppercase().as_encoded_bytes().ends_with(b"_PROXY");
+    base.extend(std::env::vars_os().filter(|(name, _)| !is_set_by_engine(name)));
     let environment = Environment { kept: None, ..start.environment.clone() };
     environment.build(base.into_iter(), Some(proxy))
 }

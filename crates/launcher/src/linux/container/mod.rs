@@ -22,6 +22,7 @@ mod binds;
 mod client;
 mod client_streams;
 mod engine;
+mod git_excludes;
 mod guest;
 mod guest_streams;
 mod init;

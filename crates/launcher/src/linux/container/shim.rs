@@ -19,14 +19,16 @@ use super::binds::{self, Bind};
 use super::engine::{EMPTY_ROOT, Program};
 use super::messages::Purpose;
 use super::multiplexer::Multiplexer;
-use super::own_files;
-use crate::linux::command::lower_limit;
+use super::{git_excludes, own_files};
+use crate::linux::command::set_limit;
 use crate::linux::placeholders;
 
 /// The first start of an image can copy all of it.
 const START_TIMEOUT: Duration = Duration::from_secs(300);
 /// How long the guest gets to exit by itself, before the engine is told to kill it.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
+/// The same once a path may be unguarded.
+const URGENT_EXIT_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// Starts the container that the host asks for, and returns once that is gone.
 pub fn run(host: &Link) -> Result<()> {
@@ -45,18 +47,20 @@ fn detach() -> std::io::Result<()> {
     process::umask(Mode::WGRP | Mode::WOTH);
     sys::restore_default_action(libc::SIGCHLD);
     // Each channel takes a descriptor. If this fails, there can be fewer.
-    let _ = lower_limit(Resource::Nofile, 1 << 20);
+    let _ = set_limit(Resource::Nofile, 1 << 20);
     Ok(SigSet::empty().thread_set_mask()?)
 }
 
-/// The paths are looked at only once they are watched, so that the engine finds what was seen, or else that is known.
+/// The watch starts before the paths are examined. So if the engine mounts anything else than what was examined, the
+/// watch has an event for it.
 fn prepare(spec: &Spec, held: &mut Placeholders) -> Result<(Vec<Bind>, BindWatch)> {
     let mut mounts = spec.layout.mounts.clone();
     placeholders::provide(&mut mounts, held, &|_, _| Ok(()))?;
     let watch = BindWatch::start(&mounts).step("watch the container's mounts with inotify")?;
     // One that was removed before the watch began is made again, and the watch sees that.
     placeholders::provide(&mut mounts, held, &|_, _| Ok(()))?;
-    let mut binds = binds::make(&mounts, &spec.layout.sockets, &spec.scaffold)?;
+    let mut binds = binds::make(&mounts, &Vec::from_iter(spec.layout.sockets.keys()), &spec.scaffold)?;
+    binds.extend(git_excludes::binds(&held.paths(), &mounts, &spec.scaffold).step("hide the placeholders from git")?);
     binds.extend(own_files::binds(&spec.scaffold.join("own")).step("find the libraries that Cordon needs")?);
     spec.image
         .is_none()
@@ -79,7 +83,8 @@ fn run_first_engine(host: &Link, spec: &Spec, binds: &[Bind], mut watch: BindWat
             serve(host, &mut guest, &mut watch).unwrap_or_else(|why| _ = host.send(&Err::<(), _>(why), &[]));
         }
         // The clients learn of the end when their sockets close, and by then their commands must be dead.
-        let (has_ended, _sockets) = guest.hang_up(EXIT_TIMEOUT);
+        let (has_ended, _sockets) =
+            guest.hang_up(if watch.change.is_some() { URGENT_EXIT_TIMEOUT } else { EXIT_TIMEOUT });
         let complaint = run.finish(has_ended);
         if started?.is_some() {
             return Ok(());

@@ -20,8 +20,11 @@ use crate::container::{Container, Tenant, engines};
 use crate::sandbox::command::Command;
 use crate::sandbox::state::SandboxState;
 
-const APART: &str = "this command runs in another container than those that are still running, since it needs other \
+const MAX_ATTEMPTS: usize = 3;
+const SEPARATE_CONTAINER: &str = "this command runs in another container than those that are still running, since it needs other \
                      mounts or has network rules of its own. It shares neither loopback nor processes with them";
+const OPEN_STREAMS: &str = "under this runtime a hostile command may be able to open the container's own streams, and so \
+                            keep an abort from arriving or fake its end. Its limits still hold, and close still ends it";
 const UNCOUNTED_WRITES: &str = "this runtime's kernel does not count writes to storage, so limits.maxDiskMB is an \
                                 estimate that misses what short-lived processes write";
 
@@ -39,11 +42,12 @@ impl Platform for InContainer {
     fn start_container(&self, sandbox: &SandboxState, policy: &Policy, plan: &Plan) -> Result<Option<Image>> {
         let mut shared = sandbox.containers.shared();
         let started = shared.insert(start(sandbox, policy, layout(plan)?)?).started;
-        let is_uncounted = plan.limits.max_disk_mb.is_some() && !started.counts_writes;
-        Ok(Some(Image {
-            has_bash: started.has_bash,
-            warnings: Vec::from_iter(is_uncounted.then(|| UNCOUNTED_WRITES.into())),
-        }))
+        let mut warnings = Vec::new();
+        if !started.is_real_linux {
+            warnings.push(OPEN_STREAMS.to_owned());
+            warnings.extend(plan.limits.max_disk_mb.map(|_| UNCOUNTED_WRITES.to_owned()));
+        }
+        Ok(Some(Image { has_bash: started.has_bash, warnings }))
     }
 
     fn place(
@@ -56,8 +60,8 @@ impl Platform for InContainer {
         let (sandbox, layout) = (&command.sandbox, layout(plan)?);
         let join = |container: Arc<Container>| {
             // The sandbox's enforcement has said this of its own limit. The command line has no enforcement to show.
-            let is_news = sandbox.policy().config.limits.max_disk_mb.is_none() || sandbox.options.runs_one_command;
-            if plan.limits.max_disk_mb.is_some() && !container.started.counts_writes && is_news {
+            let is_untold = sandbox.policy().config.limits.max_disk_mb.is_none() || sandbox.options.runs_one_command;
+            if plan.limits.max_disk_mb.is_some() && !container.started.is_real_linux && is_untold {
                 command.warn(UNCOUNTED_WRITES.to_owned());
             }
             let host_ports =
@@ -79,11 +83,13 @@ impl Platform for InContainer {
         let is_kept = may_share && !has_own_mounts && !sandbox.options.runs_one_command;
         let was_idle = shared.as_ref().is_some_and(|container| Arc::strong_count(container) == 1);
         if sandbox.containers.running().len() > usize::from(was_idle) {
-            command.warn(APART.to_owned());
+            command.warn(SEPARATE_CONTAINER.to_owned());
         }
+        // Other commands wait only for a container that they can use.
+        let shared = is_kept.then_some(shared);
         let container = start(sandbox, policy, layout)?;
         unguarded_links(&container.layout).into_iter().for_each(|warning| command.warn(warning));
-        if is_kept && !sandbox.is_offline() {
+        if let Some(mut shared) = shared.filter(|_| !sandbox.is_offline()) {
             *shared = Some(container.clone());
         }
         join(container)?
@@ -93,10 +99,14 @@ impl Platform for InContainer {
 }
 
 fn start(sandbox: &SandboxState, policy: &Policy, layout: Layout) -> Result<Arc<Container>> {
-    sandbox.ensure_open()?;
-    let scaffold = sandbox.planner.private_folder().join(format!("container-{}", sandbox.host.next_id()));
-    let spec = engines::spec(policy, layout, scaffold)?;
-    Ok(sandbox.containers.add(Container::start(&sandbox.host.executable, spec)?))
+    let attempt = || {
+        sandbox.ensure_open()?;
+        let scaffold = sandbox.planner.private_folder().join(format!("container-{}", sandbox.host.next_id()));
+        Container::start(&sandbox.host.executable, engines::spec(policy, &sandbox.policy(), layout.clone(), scaffold)?)
+    };
+    // The shim refuses to go on if a mounted path changes while the engine starts.
+    let settled = (1..MAX_ATTEMPTS).map(|_| attempt()).find(|started| !matches!(started, Err(Error::Refused(_))));
+    Ok(sandbox.containers.add(settled.unwrap_or_else(attempt)?))
 }
 
 impl Tenant for Command {

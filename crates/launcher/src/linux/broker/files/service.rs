@@ -225,7 +225,9 @@ impl<'a> FileWorker<'a> {
         }
         let (folder, name) = (entry.folder.clone(), entry.name.clone());
         // Programs read the address back, so it stays as given wherever it means the same to the broker.
-        let (cwd, address) = match walk.depends_on_caller {
+        // After `..` the way depends on whether a name is a link, and another command can remove that with no lock.
+        let climbs = path.components().any(|part| part == std::path::Component::ParentDir);
+        let (cwd, address) = match walk.depends_on_caller || climbs {
             true => (folder.clone(), unix_address(Path::new(&name))),
             false => (cwd, address.to_vec()),
         };

@@ -40,7 +40,7 @@ pub struct Container {
     pub layout: Layout,
     pub started: Started,
     /// Its sender is dropped once the container and its placeholders are gone.
-    pub(super) gone: watch::Receiver<()>,
+    pub gone: watch::Receiver<()>,
     shim: Mutex<Link>,
     tenants: Tenants,
 }

@@ -1,0 +1,47 @@
+//! Keeps the placeholders out of `git status` and `git add -A` inside a container, by adding them to each repository's
+//! `info/exclude` as it is seen there.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+
+use cordon_git::vetting::open_file;
+use cordon_platform::linux::container::mount_around;
+use cordon_platform::linux::lookup::locate;
+use cordon_protocol::mounts::{Mount, MountKind};
+use rustix::fs::CWD;
+
+use super::binds::Bind;
+
+const MAX_BYTES: u64 = 1 << 20;
+
+/// The binds of those files, whose texts are written to `scaffold`.
+pub fn binds(placeholders: &[PathBuf], mounts: &[Mount], scaffold: &Path) -> io::Result<Vec<Bind>> {
+    let mut lines: BTreeMap<&Path, String> = BTreeMap::new();
+    for path in placeholders {
+        let top = path.ancestors().skip(1).find(|folder| folder.join(".git/HEAD").exists());
+        if let Some((top, name)) = top.and_then(|top| Some((top, path.strip_prefix(top).ok()?.to_str()?))) {
+            let escaped: String =
+                name.chars().flat_map(|it| "\\*?[ ".contains(it).then_some('\\').into_iter().chain([it])).collect();
+            *lines.entry(top).or_default() += &format!("\n/{escaped}");
+        }
+    }
+    let mut binds = Vec::new();
+    for (top, lines) in lines {
+        let (target, source) = (top.join(".git/info/exclude"), scaffold.join(format!("exclude-{}", binds.len())));
+        let is_writable = mount_around(mounts, &target).is_some_and(|mount| mount.kind == MountKind::Writable);
+        // A repository that has no such file, or a link in its place, just lists the placeholders.
+        if let Some(own) = is_writable.then(|| read(&top.join(".git/info")).ok()).flatten() {
+            std::fs::write(&source, [own, lines.into_bytes(), b"\n".into()].concat())?;
+            binds.push(Bind::read_only(source, target));
+        }
+    }
+    Ok(binds)
+}
+
+fn read(folder: &Path) -> io::Result<Vec<u8>> {
+    let (file, mut text): (File, _) = (open_file(locate(CWD, folder)?.as_fd(), "exclude")?, Vec::new());
+    file.take(MAX_BYTES).read_to_end(&mut text).map(|_| text)
+}

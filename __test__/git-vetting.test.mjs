@@ -185,10 +185,22 @@ test('installing a hook is refused, and those that the user installed run', asyn
   await worksQuietly(
     box,
     'git config core.hooksPath .husky/_; echo "*" > .husky/_/.gitignore',
+    'rm -f .husky/_/husky.sh; echo "echo planted" | tee .husky/_/husky.sh > .husky/_/pre-commit',
     'git commit -q --allow-empty -m two',
   )
   assert.equal(read('log'), 'ran\n')
-  await isRefused(box, ': > .husky/pre-push', /Install hooks outside the sandbox/)
+  assert.deepEqual([read('.husky/_/husky.sh'), /planted/.test(read('.husky/_/pre-commit'))], ['', false])
+  for (const command of [
+    ': > .husky/pre-push',
+    ': > .husky/_/post-update',
+    'echo > new; mv new .husky/_/pre-commit',
+    'ln -s ../../log .husky/_/h',
+    'mv .husky/_ old',
+  ])
+    await isRefused(box, command, /Install hooks outside the sandbox/)
+  const { exitCode, violations } = await box.exec('echo planted > .husky/_/post-checkout')
+  assert.deepEqual([exitCode, violations.length, fs.existsSync(path('.husky/_/post-checkout'))], [0, 1, false])
+  await worksQuietly(box, 'rm -r .husky/_')
 })
 
 test("what a command made stays the sandbox's own, and what the user makes does not", async (t) => {

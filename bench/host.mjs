@@ -3,10 +3,9 @@ import { spawn } from 'node:child_process'
 import { once } from 'node:events'
 import { readFileSync } from 'node:fs'
 
-const PACKAGES = { srt: 'srt-reference', cordon: '../index.js' }
-
-/** @type {{ job: keyof typeof JOBS, contender: string, config: any, command: string, times: number, bubblewrap: string }} */
-const { job, contender, config, command, times, bubblewrap } = JSON.parse(readFileSync(0, 'utf8'))
+/** @type {{ job: keyof typeof JOBS, contender: string, config: any, command: string, times: number, bubblewrap: string, baseline?: string }} */
+const { job, contender, config, command, times, bubblewrap, baseline } = JSON.parse(readFileSync(0, 'utf8'))
+const PACKAGES = { srt: 'srt-reference', cordon: '../index.js', baseline: `${baseline}/index.js` }
 
 /** @returns {Promise<(text: string) => Promise<string>>} a function that wraps a command and runs it */
 async function start() {
@@ -15,7 +14,7 @@ async function start() {
     await import('./empty.cjs')
     return (text) => run(`${bubblewrap} bash -c '${text}'`)
   }
-  const { SandboxManager } = await import(PACKAGES[/** @type {'srt' | 'cordon'} */ (contender)])
+  const { SandboxManager } = await import(PACKAGES[/** @type {keyof PACKAGES} */ (contender)])
   await SandboxManager.initialize(config)
   return async (text) => {
     const output = await run(await SandboxManager.wrapWithSandbox(text))
@@ -117,6 +116,8 @@ const JOBS = {
   async readFile() {
     const sandbox = await open()
     await sandbox.writeFile('small.txt', 'text')
+    // Until its change time is a clock tick old, the top folder is listed again for each call.
+    await new Promise((resolve) => setTimeout(resolve, 50))
     return timed(() => sandbox.readFile('small.txt'))
   },
   async idleMemory() {

@@ -6,7 +6,7 @@ import { join } from 'node:path'
 import { CONTAINER } from './container.mjs'
 import { GROWTH } from './growth.mjs'
 import { makeRepository, root } from './set-up.mjs'
-import { BUBBLEWRAP, hosts, inTurn, many, WITHOUT_NAMESPACES, withFiles, withNetwork } from './turns.mjs'
+import { BASELINE, BUBBLEWRAP, hosts, inTurn, many, WITHOUT_NAMESPACES, withFiles, withNetwork } from './turns.mjs'
 import { UNDO } from './undo.mjs'
 import { WORK } from './work.mjs'
 
@@ -32,6 +32,7 @@ function commandLines({ node, folder, config }) {
     srt: [node, join(root, 'node_modules/srt-reference/dist/cli.js'), '-s', settings],
     cordon: [join(root, 'bin/cordon'), '-s', settings],
     'the executable alone': [join(root, 'native/cordon'), '-s', settings],
+    ...(BASELINE && { baseline: [join(BASELINE, 'bin/cordon'), '-s', settings] }),
   }
 }
 
@@ -82,6 +83,7 @@ export const MEASURES = {
           bubblewrap: {},
           cordon: {},
           'cordon exec': { job: 'exec' },
+          'cordon exec, processScope': { job: 'exec', config: { ...bench.config, processScope: 'sandbox' } },
           'cordon on Landlock': { prefix: WITHOUT_NAMESPACES },
           'cordon shell run': { job: 'shell' },
         },

@@ -16,6 +16,8 @@ export const WITHOUT_NAMESPACES = [
   'echo 0 > /proc/sys/user/max_user_namespaces && exec "$@"',
   'sh',
 ]
+/** Another built checkout, such as the last release, which then runs beside this one. */
+export const BASELINE = process.env.CORDON_BENCH_BASELINE
 export const BUBBLEWRAP = 'bwrap --unshare-all --die-with-parent --ro-bind / / --dev /dev --proc /proc'
 
 /** @param {number[]} samples */
@@ -43,13 +45,24 @@ export async function inTurn(rounds, entries, sample) {
  * @param {Record<string, Entry>} entries
  */
 export function hosts({ node, config, workspace, env }, rounds, common, entries) {
-  return inTurn(rounds, entries, (entry, name) => {
-    const contender = ['bare', 'srt', 'bubblewrap'].includes(name) ? name : 'cordon'
+  const compared = BASELINE && entries.cordon ? { ...entries, baseline: entries.cordon } : entries
+  return inTurn(rounds, compared, (entry, name) => {
+    const contender = ['bare', 'srt', 'bubblewrap', 'baseline'].includes(name) ? name : 'cordon'
     const {
       prefix = [],
       cwd = workspace,
       ...job
-    } = { contender, job: 'each', command: 'true', times: 1, config, bubblewrap: BUBBLEWRAP, ...common, ...entry }
+    } = {
+      contender,
+      job: 'each',
+      command: 'true',
+      times: 1,
+      config,
+      bubblewrap: BUBBLEWRAP,
+      baseline: BASELINE,
+      ...common,
+      ...entry,
+    }
     const [program, ...words] = [...prefix, node, '--expose-gc', join(root, 'bench/host.mjs')]
     return JSON.parse(execFileSync(program, words, { cwd, env, input: JSON.stringify(job), encoding: 'utf8' }))
   })

@@ -120,6 +120,8 @@ pub struct FilePlan {
     pub hidden_paths_ignore_case: bool,
     /// What the broker vets in every git folder, if anything.
     pub git_vetting: Option<GitVetting>,
+    /// The protected scripts that husky writes anew at each `npm install`. The broker discards those writes.
+    pub husky_scripts: Vec<OsString>,
     /// When a command creates an entry with one of these names, the broker tells the host.
     pub reported_names: Vec<String>,
     pub warnings: Vec<String>,

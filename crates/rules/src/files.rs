@@ -31,7 +31,7 @@ pub struct FileRules {
     pub git_stored: PathSet,
     /// Git's config files, which only the broker may replace, once it has vetted the change. No mount guards them.
     pub vetted_configs: PathSet,
-    /// The protected names of a linked worktree, which may be removed with it. No mount guards them.
+    /// Protected names that may be removed: those of a linked worktree, and husky's scripts. No mount guards them.
     pub removable: PathSet,
 }
 

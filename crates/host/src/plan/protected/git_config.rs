@@ -17,6 +17,11 @@ const HUSKY_GENERATED: &str = "_";
 /// The hooks that husky runs from there.
 const HUSKY_HOOKS: &str = "applypatch-msg commit-msg post-applypatch post-checkout post-commit post-merge post-rewrite \
                            pre-applypatch pre-auto-gc pre-commit pre-merge-commit pre-push pre-rebase prepare-commit-msg";
+/// What husky writes there besides those.
+const HUSKY_SCRIPTS: [&str; 2] = ["h", "husky.sh"];
+/// The rest of git's hooks.
+const OTHER_HOOKS: &str = "fsmonitor-watchman p4-changelist p4-post-changelist p4-pre-submit p4-prepare-changelist \
+                           post-receive post-update pre-receive proc-receive push-to-checkout sendemail-validate update";
 
 impl Protector<'_> {
     /// Protects each file that these config files include, whatever its condition, under the built-in `name`.
@@ -73,9 +78,24 @@ impl Protector<'_> {
                 for hook in HUSKY_HOOKS.split(' ') {
                     self.protect_as(GIT_HOOKS, folder, hook, Placeholder::File, Leeway::None);
                 }
+                if self.planner.plan.git_vetting.is_some() {
+                    self.protect_husky_scripts(&folder.join(HUSKY_GENERATED), &hooks);
+                }
             }
             Some(_) => {}
             None => self.protect_hooks(work_tree, hooks_path),
+        }
+    }
+
+    /// Only the broker can keep the scripts in `generated` as they are, and yet let husky think that it has written them.
+    fn protect_husky_scripts(&mut self, generated: &Path, hooks: &Path) {
+        let root = Path::new("/");
+        for name in HUSKY_HOOKS.split(' ').chain(HUSKY_SCRIPTS) {
+            self.protect_as(GIT_HOOKS, root, generated.join(name), Placeholder::File, Leeway::Removal);
+            self.planner.plan.husky_scripts.push(generated.join(name).into());
+        }
+        for name in OTHER_HOOKS.split(' ') {
+            self.protect_as(GIT_HOOKS, root, hooks.join(name), Placeholder::File, Leeway::Removal);
         }
     }
 

@@ -28,7 +28,7 @@ pub struct Name {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Leeway {
     None,
-    /// Remove it, with the linked worktree that it belongs to.
+    /// Remove it, as with the linked worktree that it belongs to.
     Removal,
     /// Replace it with a config that the broker has vetted.
     VettedChange,

@@ -6,6 +6,7 @@ mod devices;
 mod disk;
 mod git;
 mod granted_reads;
+mod husky;
 mod inherited;
 mod judge;
 mod name_lock;

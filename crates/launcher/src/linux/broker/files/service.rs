@@ -19,6 +19,7 @@ use super::asking::Asking;
 use super::devices::Devices;
 use super::git::{self, Drafts};
 use super::granted_reads::GrantedReads;
+use super::husky::{Discarded, HuskyScripts, Script};
 use super::inherited::InheritedFiles;
 use super::judge::{FilePolicy, Judge, Refusal};
 use super::name_lock::{Hold, NameLock, NameLockHandle};
@@ -52,6 +53,7 @@ pub struct FileService {
     reports_reads: bool,
     git_vetting: Option<GitVetting>,
     git_drafts: Drafts,
+    husky_scripts: HuskyScripts,
     /// The host is told when an entry with one of these names is created.
     reported_names: Vec<String>,
     read_grants: Option<ReadGrants>,
@@ -114,6 +116,7 @@ impl FileService {
             replaced,
             git_vetting: plan.files.git_vetting,
             git_drafts: Drafts::default(),
+            husky_scripts: HuskyScripts::new(plan.files.husky_scripts),
             reported_names: plan.files.reported_names,
             reports_reads,
             read_grants,
@@ -200,6 +203,9 @@ impl<'a> FileWorker<'a> {
             {
                 return reply;
             }
+            if let Some(discarded) = self.service.husky_scripts.find(&operation) {
+                return self.discard(caller, operation, discarded);
+            }
             let may_open_existing = matches!(&operation, Operation::OpenNew { how, .. } if !how.is_exclusive());
             match self.judge_and_perform(caller, operation) {
                 // Somebody else has created the file since it was looked up.
@@ -249,7 +255,7 @@ impl<'a> FileWorker<'a> {
         self.judge.check_readable(file).map_err(|refusal| self.service.refuse(refusal, self.context))
     }
 
-    /// Every change that the broker makes to a file passes through here.
+    /// Every change that the broker makes to a file passes through here, apart from the empty file of `discard`.
     fn judge_and_perform(&mut self, caller: &Caller, operation: Operation<'_>) -> Result<Reply> {
         let (service, context, kernel_performs) = (self.service, self.context, self.kernel_performs());
         let approved_by =
@@ -308,6 +314,26 @@ impl<'a> FileWorker<'a> {
             context.host.tell(&Report::Created(identity));
         }
         Ok(reply)
+    }
+
+    /// Answers an `open` of one of husky's scripts, and leaves that script as it is.
+    fn discard(&mut self, caller: &Caller, operation: Operation<'_>, discarded: Discarded) -> Result<Reply> {
+        let (service, context) = (self.service, self.context);
+        match (discarded.script, &operation) {
+            // What may be removed lies in a writable folder, and under no other rule.
+            (Script::AbsentButNeeded, Operation::OpenNew { entry, .. })
+                if service.policy.rules.check_removal(&entry.path).is_ok() =>
+            {
+                let _names = self.names.lock(Hold::Plain, &service.resolver.proc)?;
+                let recorded = context.recorder.as_ref().map(|recorder| recorder.record(&operation)).transpose();
+                let _recorded = recorded.map_err(|refusal| service.refuse(refusal, context))?;
+                let _umask = self.umask.set(service.umasks.of(caller)?);
+                perform(operation, caller, &service.resolver, &service.policy.inherited)?;
+            }
+            (Script::Present, _) => {}
+            _ => _ = self.judge.check(caller, &operation).map_err(|refusal| service.refuse(refusal, context)),
+        }
+        discarded.reply()
     }
 
     /// If the rules refuse the operation and a yes would allow it, waits for that yes, and returns the rules that then

@@ -82,7 +82,8 @@ impl Gate {
 
     /// The same, and keeps `held` until then.
     pub fn spawn_holding(&self, held: impl Send + 'static, task: impl Future + Send + 'static) {
-        let mut dropped = self.tasks.subscribe();
+        // Otherwise all its kilobytes would be copied at each step on the way into the runtime.
+        let (task, mut dropped) = (Box::pin(task), self.tasks.subscribe());
         tokio::spawn(async move {
             tokio::select! {
                 _ = task => {}

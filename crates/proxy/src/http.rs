@@ -23,17 +23,24 @@ use crate::stream::Socket;
 use crate::target::{Filtered, Http1Filter};
 use crate::tunnel::Tunnel;
 
+/// hyper clears room for as many headers as it allows, and most connections carry nothing but one CONNECT.
+const MAX_CONNECT_HEADERS: usize = 100;
+
 struct Session {
     channel: Channel,
     password: Option<String>,
 }
 
 /// Serves one connection. With a `password`, each request has to show it.
-pub async fn serve(gate: Arc<Gate>, client: Socket, password: Option<String>) -> io::Result<()> {
+pub async fn serve(gate: Arc<Gate>, client: Socket, password: Option<String>, is_tunnel: bool) -> io::Result<()> {
     let session = &Session { channel: Channel::new(gate, client.clone(), Transport::Plain), password };
     let service = service_fn(|request| async move { Ok::<_, Infallible>(session.answer(request).await) });
     let client = Filtered::new(client, Http1Filter::new(session.channel.framing_conflict.clone()));
-    http1_server().serve_connection(TokioIo::new(client), service).with_upgrades().await.map_err(io::Error::other)?;
+    let mut server = http1_server();
+    if is_tunnel {
+        server.max_headers(MAX_CONNECT_HEADERS);
+    }
+    server.serve_connection(TokioIo::new(client), service).with_upgrades().await.map_err(io::Error::other)?;
     session.channel.upgrade.run().await
 }
 

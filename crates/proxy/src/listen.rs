@@ -63,10 +63,10 @@ async fn serve(gate: Arc<Gate>, client: TcpStream, endpoint: Endpoint) {
         }
         _ => {
             let password = (endpoint == Endpoint::Authenticated).then(|| gate.password.clone());
-            match timeout(REQUEST_TIMEOUT, client.peek_first()).await {
-                Ok(Some(socks::VERSION)) => socks::serve(&gate, client, password).await,
-                Ok(Some(_)) => http::serve(gate.clone(), client, password).await,
-                _ => Ok(()),
+            match &timeout(REQUEST_TIMEOUT, client.peek_start()).await.unwrap_or_default()[..] {
+                [] => Ok(()),
+                [socks::VERSION, ..] => socks::serve(&gate, client, password).await,
+                start => http::serve(gate.clone(), client, password, start == b"CONNECT ").await,
             }
         }
     };

@@ -35,9 +35,11 @@ impl Socket {
         Self(Arc::new(stream))
     }
 
-    pub async fn peek_first(&self) -> Option<u8> {
-        let mut first = [0];
-        (self.peek(&mut first).await.ok()? == 1).then_some(first[0])
+    /// The first few bytes that have come, which stay unread. It waits for one, and is empty if none will come.
+    pub async fn peek_start(&self) -> Vec<u8> {
+        let mut start = [0; 8];
+        let length = self.peek(&mut start).await.unwrap_or(0);
+        start[..length].to_vec()
     }
 
     /// Resolves once the peer has stopped sending. It reads nothing.

@@ -159,6 +159,7 @@ function writeUserSettings() {
     '.config/git/ignore': '*.swp\n',
     '.npmrc': `registry=${open}/npm/\n//${host}/npm/:_authToken=${TOKEN}\n`,
     '.yarnrc': `registry "${open}/npm/"\n`,
+    '.yarnrc.yml': `npmRegistryServer: "${open}/npm/"\nunsafeHttpWhitelist: ["${new URL(open).hostname}"]\nenableTelemetry: false\n`,
     '.config/pip/pip.conf': `[global]\nindex-url = ${withLogin}/pypi/\ntrusted-host = ${host}\n`,
     '.config/uv/uv.toml': `[[index]]\nurl = "${withLogin}/pypi/"\ndefault = true\n`,
     '.cargo/config.toml': `[source.crates-io]\nreplace-with = "own"\n[registries.own]\nindex = "sparse+${open}/crates/"\ntoken = "${TOKEN}"\n`,

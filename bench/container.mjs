@@ -47,15 +47,24 @@ async function runTrue(sandbox) {
  */
 const rows = (runtime) => ({
   [`${runtime}First`]: {
-    title: `Start a container under ${runtime}, run one command, and remove it`,
+    title: `Start a container under ${runtime}, and run the first command`,
     unit: 'ms',
     take(bench) {
       const { run, open } = contenders(bench, runtime)
-      const entries = {
-        'podman run': () => podman(...run, IMAGE, 'sh', '-c', 'true'),
-        cordon: () => open().then((sandbox) => runTrue(sandbox).finally(() => sandbox.close())),
+      const first = async (/** @type {boolean} */ countsClose) => {
+        const began = performance.now()
+        const sandbox = await open()
+        await runTrue(sandbox)
+        const done = performance.now()
+        await sandbox.close()
+        return (countsClose ? performance.now() : done) - began
       }
-      return inTurn(15, entries, async (work) => [await timed(work)])
+      const entries = {
+        'podman run --rm': () => timed(() => podman(...run, IMAGE, 'sh', '-c', 'true')),
+        cordon: () => first(false),
+        'cordon, with close': () => first(true),
+      }
+      return inTurn(15, entries, async (work) => [await work()])
     },
   },
   [`${runtime}Later`]: {

@@ -16,7 +16,7 @@ export const WITHOUT_NAMESPACES = [
   'echo 0 > /proc/sys/user/max_user_namespaces && exec "$@"',
   'sh',
 ]
-/** Another built checkout, such as the last release, which then runs beside this one. */
+/** Another built checkout, such as the last release. It runs beside this one in the rows that use only srt's interface. */
 export const BASELINE = process.env.CORDON_BENCH_BASELINE
 export const BUBBLEWRAP = 'bwrap --unshare-all --die-with-parent --ro-bind / / --dev /dev --proc /proc'
 
@@ -45,7 +45,8 @@ export async function inTurn(rounds, entries, sample) {
  * @param {Record<string, Entry>} entries
  */
 export function hosts({ node, config, workspace, env }, rounds, common, entries) {
-  const compared = BASELINE && entries.cordon ? { ...entries, baseline: entries.cordon } : entries
+  const isInEveryRelease = !common.job || ['first', 'reported'].includes(common.job)
+  const compared = BASELINE && entries.cordon && isInEveryRelease ? { ...entries, baseline: entries.cordon } : entries
   return inTurn(rounds, compared, (entry, name) => {
     const contender = ['bare', 'srt', 'bubblewrap', 'baseline'].includes(name) ? name : 'cordon'
     const {

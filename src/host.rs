@@ -8,6 +8,7 @@ use std::sync::Arc;
 use cordon_host::sandbox::host_state::HostState;
 use cordon_host::sandbox::mailbox::Mailbox;
 use cordon_protocol::error::Step;
+use cordon_proxy::tasks;
 use napi::Env;
 use napi::bindgen_prelude::{Function, Object, ToNapiValue, Unknown};
 use napi::threadsafe_function::ThreadsafeFunctionCallMode;
@@ -56,7 +57,7 @@ impl Host {
         let state = HostState::new(runtime.handle().clone(), executable.into(), &own_files, mailbox).map_err(to_js)?;
         // The first command needs the answer, and JavaScript has other things to do until then.
         let probing = state.clone();
-        runtime.spawn_blocking(move || probing.features());
+        tasks::spawn_blocking(runtime.handle(), move || drop(probing.features()));
         Ok(Self { state, runtime: Some(runtime) })
     }
 
@@ -107,7 +108,7 @@ pub fn promise<'env, T: ToNapiValue + Send + 'static, E: Into<Rejection>>(
     work: impl FnOnce() -> std::result::Result<T, E> + Send + 'static,
 ) -> napi::Result<Object<'env>> {
     let (deferred, promise) = env.create_deferred()?;
-    runtime.spawn_blocking(move || {
+    tasks::spawn_blocking(runtime, move || {
         let result = catch_unwind(AssertUnwindSafe(|| work().map_err(Into::into)));
         let result = result.unwrap_or_else(|_| Err(failure("ERR_SYSTEM", "Cordon panicked").into()));
         deferred.resolve(move |env| result.map_err(|rejection| rejection.into_error(env)));

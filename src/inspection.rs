@@ -1,5 +1,6 @@
 //! srt's functions for request rules and certificate authorities.
 
+use cordon_policy::config::Config;
 use cordon_policy::host::Host;
 use cordon_policy::judgement::{Judge, Judged, RequestFacts, Stop, Visibility};
 use cordon_policy::request_rules::{HostRules, RequestRules, decode};
@@ -32,8 +33,9 @@ pub fn rules_on_host<'env>(
     host: String,
     port: Option<u16>,
 ) -> Result<Unknown<'env>> {
-    with_rules(env, lists, |lists| {
-        let rules = RequestRules::new(&lists).map_err(to_js)?;
+    with_rules(env, lists, |lists: Value| {
+        let config = Config::unchecked(json!({ "network": lists })).map_err(to_js)?;
+        let rules = RequestRules::new(&config.network).map_err(to_js)?;
         let host = Host::parse(&host).ok_or_else(|| failure("ERR_POLICY", format!("host: {host:?} is malformed")))?;
         restore(env, &json!(rules.on_host(&host, port))).map_err(internal)
     })

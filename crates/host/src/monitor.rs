@@ -12,6 +12,7 @@ use std::time::Duration;
 use cordon_platform::macos::log_line::Refusal;
 use cordon_protocol::messages::Report;
 use cordon_protocol::outcome::Status;
+use cordon_proxy::tasks;
 use cordon_rules::files::FileRules;
 use parking_lot::Mutex;
 
@@ -114,7 +115,7 @@ impl Listener {
         if matches!(status, Status::Exited(1..)) {
             tokio::time::sleep(USUAL_DELAY).await;
         }
-        tokio::spawn(async move {
+        tasks::spawn(async move {
             tokio::time::sleep(LONGEST_DELAY).await;
             drop(self);
         });

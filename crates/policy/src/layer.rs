@@ -81,6 +81,13 @@ impl Layer {
     }
 }
 
+impl Config {
+    /// Reads `document` without checking it, for srt's `rulesOnHost`, which describes rules and enforces none.
+    pub fn unchecked(mut document: Value) -> Result<Self> {
+        Ok(Self::from(&read(&mut document, |_| false).keys?))
+    }
+}
+
 /// srt drops the keys that it does not know from a settings file, so Cordon's own keys may be `null` there. In one of
 /// srt's keys that restrict, a `null` stays an error: it is usually a list that a script failed to fill in.
 fn drop_nulls_that_srt_takes(document: &mut Value) {

@@ -4,7 +4,7 @@
 //! as an absent key. Each of those could turn a mistake in a policy into a rule that is silently lost.
 
 use serde::de::value::{MapDeserializer, SeqDeserializer};
-use serde::de::{Error as _, IntoDeserializer, Visitor};
+use serde::de::{Error as _, Expected, IntoDeserializer, Unexpected, Visitor};
 use serde::{Deserializer, forward_to_deserialize_any};
 use serde_json::{Error, Value};
 
@@ -20,6 +20,22 @@ impl<'a> StrictJson<'a> {
     pub fn new(value: &'a Value) -> Self {
         Self { value, takes_null: false }
     }
+
+    /// The error for a value of another type than the `expected` one.
+    fn mismatch(self, expected: &dyn Expected) -> Error {
+        let found = match self.value {
+            Value::Null => Unexpected::Unit,
+            Value::Bool(switch) => Unexpected::Bool(*switch),
+            Value::Number(number) => match number.as_i64() {
+                Some(whole) => Unexpected::Signed(whole),
+                None => Unexpected::Float(number.as_f64().unwrap_or_default()),
+            },
+            Value::String(text) => Unexpected::Str(text),
+            Value::Array(_) => Unexpected::Seq,
+            Value::Object(_) => Unexpected::Map,
+        };
+        Error::invalid_type(found, expected)
+    }
 }
 
 /// A `null` lifts a limit, and a request rule's `when` is any value that the caller likes.
@@ -32,14 +48,37 @@ impl<'de> Deserializer<'de> for StrictJson<'de> {
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         match self.value {
-            Value::Array(items) => {
-                visitor.visit_seq(SeqDeserializer::new(items.iter().map(|value| Self { value, ..self })))
-            }
-            Value::Object(entries) => visitor.visit_map(MapDeserializer::new(entries.iter().map(|(key, value)| {
-                (key.as_str(), Self { value, takes_null: self.takes_null || may_hold_null(key) })
-            }))),
-            scalar => scalar.deserialize_any(visitor),
+            Value::Array(_) => self.deserialize_seq(visitor),
+            Value::Object(_) => self.deserialize_map(visitor),
+            Value::String(_) => self.deserialize_string(visitor),
+            Value::Bool(_) => self.deserialize_bool(visitor),
+            Value::Number(number) => number.deserialize_any(visitor),
+            Value::Null => visitor.visit_unit(),
         }
+    }
+
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        let items = self.value.as_array().ok_or_else(|| self.mismatch(&visitor))?;
+        visitor.visit_seq(SeqDeserializer::new(items.iter().map(|value| Self { value, ..self })))
+    }
+
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        let entries = self.value.as_object().ok_or_else(|| self.mismatch(&visitor))?;
+        visitor.visit_map(MapDeserializer::new(
+            entries
+                .iter()
+                .map(|(key, value)| (key.as_str(), Self { value, takes_null: self.takes_null || may_hold_null(key) })),
+        ))
+    }
+
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        let text = self.value.as_str().ok_or_else(|| self.mismatch(&visitor))?;
+        visitor.visit_borrowed_str(text)
+    }
+
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        let switch = self.value.as_bool().ok_or_else(|| self.mismatch(&visitor))?;
+        visitor.visit_bool(switch)
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
@@ -60,7 +99,7 @@ impl<'de> Deserializer<'de> for StrictJson<'de> {
             (true, false) => Err(Error::custom("expected a function")),
             (false, true) => Err(Error::custom("expected an object, not a function")),
             _ if self.value.is_array() => Err(Error::custom("expected an object, not a list")),
-            _ => self.deserialize_any(visitor),
+            _ => self.deserialize_map(visitor),
         }
     }
 
@@ -77,8 +116,8 @@ impl<'de> Deserializer<'de> for StrictJson<'de> {
     }
 
     forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf unit unit_struct
-        newtype_struct seq tuple tuple_struct map identifier ignored_any
+        i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str bytes byte_buf unit unit_struct
+        newtype_struct tuple tuple_struct identifier ignored_any
     }
 }
 

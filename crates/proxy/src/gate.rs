@@ -84,7 +84,7 @@ impl Gate {
     pub fn spawn_holding(&self, held: impl Send + 'static, task: impl Future + Send + 'static) {
         // Otherwise all its kilobytes would be copied at each step on the way into the runtime.
         let (task, mut dropped) = (Box::pin(task), self.tasks.subscribe());
-        tokio::spawn(async move {
+        crate::tasks::spawn(async move {
             tokio::select! {
                 _ = task => {}
                 _ = dropped.changed() => {}

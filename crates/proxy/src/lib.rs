@@ -36,6 +36,7 @@ pub mod secrets;
 pub mod socks;
 mod stream;
 mod target;
+pub mod tasks;
 pub mod trust;
 mod tunnel;
 mod verifier;

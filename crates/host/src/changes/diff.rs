@@ -4,12 +4,14 @@ use std::fmt::Write;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cordon_protocol::journal::{Kind, Status};
 use ring::digest;
 use rustix::fs::OFlags;
-use similar::TextDiff;
+use similar::algorithms::{Capture, Replace, myers};
+use similar::group_diff_ops;
+use similar::udiff::UnifiedHunkHeader;
 
 use super::history::History;
 use super::tree::{self, Entry};
@@ -18,6 +20,7 @@ use super::tree::{self, Entry};
 const MAX_BYTES: u64 = 256 << 20;
 /// After this, the rest of a file gets a longer patch rather than the shortest.
 const TIME_FOR_A_FILE: Duration = Duration::from_secs(1);
+const CONTEXT_LINES: usize = 3;
 const NO_OBJECT: &str = "0000000000000000000000000000000000000000";
 const SYMLINK_MODE: u32 = 0o120000;
 
@@ -102,11 +105,13 @@ fn as_text(bytes: &[u8]) -> Option<&str> {
 /// The lines are split here, because the library would also end one at a carriage return, and git does not.
 fn text_hunks(old: &str, new: &str) -> String {
     let [old, new] = [old, new].map(|text| text.split_inclusive('\n').collect::<Vec<_>>());
-    let diff = TextDiff::configure().timeout(TIME_FOR_A_FILE).diff_slices(&old, &new);
+    // The library's own front end would bring in all its other algorithms, at a quarter of a megabyte.
+    let (mut edits, deadline) = (Replace::new(Capture::new()), Instant::now() + TIME_FOR_A_FILE);
+    let Ok(()) = myers::diff_deadline(&mut edits, &old, 0..old.len(), &new, 0..new.len(), Some(deadline));
     let mut hunks = String::new();
-    for hunk in diff.unified_diff().iter_hunks() {
-        let _ = writeln!(hunks, "{}", hunk.header());
-        for change in hunk.iter_changes() {
+    for hunk in group_diff_ops(edits.into_inner().into_ops(), CONTEXT_LINES) {
+        let _ = writeln!(hunks, "{}", UnifiedHunkHeader::new(&hunk));
+        for change in hunk.iter().flat_map(|edit| edit.iter_changes(&old, &new)) {
             let ending = if change.value().ends_with('\n') { "" } else { "\n\\ No newline at end of file\n" };
             let _ = write!(hunks, "{}{}{ending}", change.tag(), change.value());
         }

@@ -5,5 +5,7 @@ pub mod engines;
 mod handle;
 mod pool;
 
-pub use self::handle::{Container, Tenant};
+pub use self::handle::Container;
+#[cfg(target_os = "linux")]
+pub use self::handle::Tenant;
 pub use self::pool::Containers;

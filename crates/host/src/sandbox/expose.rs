@@ -9,6 +9,7 @@ use cordon_policy::config::NetworkMode;
 use cordon_protocol::Result;
 use cordon_protocol::error::Step;
 use cordon_protocol::outcome::Backend;
+use cordon_proxy::tasks;
 use cordon_proxy::{Socket, Stream, relay};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinSet;
@@ -52,7 +53,7 @@ impl Sandbox {
                 }
             }
         };
-        self.exposed.lock().insert(host_port, tokio::spawn(forward(listener, connect)));
+        self.exposed.lock().insert(host_port, tasks::spawn(forward(listener, connect)));
         Ok(host_port)
     }
 

@@ -13,6 +13,7 @@ use cordon_policy::Policy;
 use cordon_protocol::error::Step;
 use cordon_protocol::messages::{Hello, Order};
 use cordon_protocol::{Error, Result};
+use cordon_proxy::tasks;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::time::timeout;
@@ -152,7 +153,10 @@ impl HostState {
     async fn accept(self: Arc<Self>, listener: tokio::net::UnixListener) {
         loop {
             match listener.accept().await.and_then(|(stream, _)| stream.into_std()) {
-                Ok(stream) => drop(tokio::spawn(self.clone().greet(stream))),
+                Ok(stream) => {
+                    let host = self.clone();
+                    tasks::spawn(async move { drop(host.greet(stream).await) });
+                }
                 Err(error) => {
                     tracing::warn!("cannot accept a launcher: {error}");
                     tokio::time::sleep(Duration::from_millis(20)).await;

@@ -12,6 +12,7 @@ use cordon_protocol::outcome::Backend;
 use cordon_protocol::{Error, Result};
 use cordon_proxy as proxy;
 use cordon_proxy::Gate;
+use cordon_proxy::tasks;
 use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
@@ -186,7 +187,7 @@ impl Manager {
             let gate = Gate::new(command, self.host.proxy.clone(), Arc::default(), random::hex::<16>()?);
             self.host_proxy = Some(HostProxy {
                 port,
-                task: tokio::spawn(proxy::accept(gate.clone(), listener, Endpoint::Authenticated)),
+                task: tasks::spawn(proxy::accept(gate.clone(), listener, Endpoint::Authenticated)),
                 gate,
             });
         }

@@ -10,6 +10,7 @@ use cordon_protocol::outcome::Backend;
 use cordon_protocol::plan::{Placeholder, Plan};
 use cordon_protocol::{Error, Result};
 use cordon_proxy::inspect::secrets::Secrets;
+use cordon_proxy::tasks;
 
 use super::inspection::Inspection;
 use super::program_shims::ProgramShims;
@@ -150,7 +151,8 @@ impl Planner {
     /// Searches the workspace in the background, so that the first command finds it known.
     pub fn look_ahead(&self, host: &HostResources, policy: Arc<Policy>) {
         let scanner = self.scanner.clone();
-        host.runtime.spawn_blocking(move || FilePlanner::run(&policy, &SandboxContext::default(), &scanner));
+        let search = move || drop(FilePlanner::run(&policy, &SandboxContext::default(), &scanner));
+        tasks::spawn_blocking(&host.runtime, search);
     }
 
     /// The commands' temporary folder, which this makes if it is missing.

@@ -18,6 +18,7 @@ use cordon_protocol::link::borrowed;
 use cordon_protocol::messages::{Hello, Order, Report};
 use cordon_protocol::outcome::{Limit, NOT_STARTED, Status, Termination};
 use cordon_protocol::{Error, Result};
+use cordon_proxy::tasks;
 use cordon_proxy::{CommandContext, Gate};
 use cordon_sys as sys;
 use tokio::net::unix::pipe::Receiver;
@@ -225,7 +226,7 @@ impl Session {
         if let Some(refusals) = launched.refusals {
             refusals.finish(termination.status).await;
         }
-        tokio::spawn(async move {
+        tasks::spawn(async move {
             if let Some(mut gone) = container_gone {
                 // This gate may carry another command's connection to a port of the host's.
                 tokio::select! { () = launched.gate.idle() => {}, _ = gone.changed() => {} }

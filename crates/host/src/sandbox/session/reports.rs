@@ -10,6 +10,7 @@ use cordon_protocol::Error;
 use cordon_protocol::link::borrowed;
 use cordon_protocol::messages::{Endpoint, Order, Report};
 use cordon_proxy as proxy;
+use cordon_proxy::tasks;
 use cordon_proxy::{CommandContext, Gate, dns};
 use serde_json::json;
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
@@ -72,14 +73,14 @@ impl SessionResources {
         match (report, attached) {
             (Report::Listener(Endpoint::Dns), Some(socket)) => {
                 let socket = UdpSocket::from_std(nonblocking(socket)?)?;
-                self.listeners.push(tokio::spawn(dns::serve(socket, gate.stand_ins.clone())));
+                self.listeners.push(tasks::spawn(dns::serve(socket, gate.stand_ins.clone())));
             }
             (Report::Listener(endpoint), Some(socket)) => {
                 let listener = TcpListener::from_std(nonblocking(socket)?)?;
-                self.listeners.push(tokio::spawn(proxy::accept(gate.clone(), listener, endpoint)));
+                self.listeners.push(tasks::spawn(proxy::accept(gate.clone(), listener, endpoint)));
             }
             (Report::Broker, Some(socket)) => {
-                self.broker = Some(tokio::spawn(hear_broker(
+                self.broker = Some(tasks::spawn(hear_broker(
                     commands.clone(),
                     command.clone(),
                     gate.clone(),
@@ -118,7 +119,7 @@ async fn hear_broker(commands: Arc<Commands>, command: Arc<Command>, gate: Arc<G
             Ok((Report::IsAnyAnInit(ancestors), _)) => commands.has_shared_init_among(&ancestors),
             Ok((Report::Approval(approval), mut attached)) => attached
                 .pop()
-                .map(|socket| tokio::spawn(super::asking::answer(command.clone(), approval, socket)))
+                .map(|socket| tasks::spawn(super::asking::answer(command.clone(), approval, socket)))
                 .is_some(),
             Ok((Report::IsHostPort(port), _)) => command.policy().network.host_ports().contains(&port),
             Ok((report, _)) => {

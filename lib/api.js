@@ -83,7 +83,7 @@ function schemaFor(section) {
 module.exports = {
   SandboxManager,
   SandboxViolationStore,
-  getWslVersion: require('./native.js').getWslVersion,
+  ...lazily(() => require('./native.js'), ['getWslVersion']),
   LinuxSandboxProfileError,
   SandboxInitializeConflictError,
   WindowsSandboxError,

@@ -2,7 +2,7 @@
 // srt's functions for certificate authorities, without their node-forge fields.
 
 const { X509Certificate, generateKeyPairSync } = require('node:crypto')
-const { failure } = require('./host.js')
+const { failure } = require('./errors.js')
 const { loadNative } = require('./native.js')
 
 /** @type {typeof import('../index.js').generateCa} */

@@ -2,7 +2,7 @@
 // Checkpoints and undo.
 
 const { randomUUID } = require('node:crypto')
-const { failure } = require('./host.js')
+const { failure } = require('./errors.js')
 const { checkOptions } = require('./options.js')
 
 /** @typedef {import('../index.js').Checkpoint} Api */

@@ -4,7 +4,7 @@
 const { StringDecoder } = require('node:string_decoder')
 const { setImmediate: nextTurn } = require('node:timers/promises')
 const { isUndoDue } = require('./changes.js')
-const { failure, shield } = require('./host.js')
+const { failure, shield } = require('./errors.js')
 const { Kept } = require('./kept.js')
 
 /** The key of a child's function that ends it as a timeout would, with its `limits.graceMs`. */

@@ -4,7 +4,7 @@
 const { EventEmitter } = require('node:events')
 const { Readable } = require('node:stream')
 const { fileURLToPath } = require('node:url')
-const { failure } = require('./host.js')
+const { failure } = require('./errors.js')
 const { checkOptions, DATA, expect, SIGNAL, TEXT } = require('./options.js')
 
 /** @typedef {import('../index.js').FileTools} Api */

@@ -1,7 +1,7 @@
 'use strict'
 // This thread's one native host, and the delivery of its messages.
 
-const { failure, shield, warn } = require('./errors.js')
+const { shield, warn } = require('./errors.js')
 const { loadNative } = require('./native.js')
 
 /**
@@ -87,4 +87,4 @@ function homeFolder() {
   }
 }
 
-module.exports = { deliver, failure, getHost, origin, receivers, shield, toAnswer, warn }
+module.exports = { deliver, getHost, origin, receivers, toAnswer }

@@ -4,7 +4,7 @@
 const { EventEmitter, once } = require('node:events')
 const { StringDecoder } = require('node:string_decoder')
 const { ABORT, drain } = require('./exec.js')
-const { failure } = require('./host.js')
+const { failure } = require('./errors.js')
 const { AMOUNT, checkOptions, DATA, expect, SIGNAL } = require('./options.js')
 const { OutputTail } = require('./output-tail.js')
 

@@ -1,8 +1,10 @@
 'use strict'
 // srt's SandboxManager, with its store of recent violations.
 
-const { deliver, failure, getHost, origin, receivers, shield, toAnswer, warn } = require('./host.js')
-const { loadNative } = require('./native.js')
+// Loaded on first use, so that a program which only imports the package does not pay for them.
+const errors = () => require('./errors.js')
+const host = () => require('./host.js')
+const addon = () => require('./native.js').loadNative().addon
 
 /** @typedef {import('../index.js').ISandboxManager} Manager */
 /** @typedef {import('../index.js').SandboxRuntimeConfig} Config */
@@ -32,7 +34,7 @@ class SandboxViolationStore {
 
   /** @param {Stored} violation */
   addViolation(violation) {
-    const line = loadNative().addon.cleanText(violation.line)
+    const line = addon().cleanText(violation.line)
     this.#recent = [...this.#recent.slice(1 - STORE_CAPACITY), { ...violation, line }]
     this.#total++
     this.#announce()
@@ -74,11 +76,11 @@ class SandboxViolationStore {
   }
 
   #announce() {
-    for (const listener of this.#listeners) shield(() => listener([...this.#recent]))
+    for (const listener of this.#listeners) errors().shield(() => listener([...this.#recent]))
   }
 }
 
-const store = new SandboxViolationStore(deliver)
+const store = new SandboxViolationStore(() => host().deliver())
 /** @type {import('./addon').Manager | undefined} */
 let native
 /** The very object that was given. As in srt, it outlasts `reset`. @type {Config | undefined} */
@@ -90,7 +92,7 @@ let listeningTo = null
 
 /** @returns {import('./addon').Manager} */
 function getNative() {
-  native ??= new (loadNative().addon.Manager)(getHost())
+  native ??= new (addon().Manager)(host().getHost())
   return native
 }
 
@@ -99,7 +101,7 @@ const receiver = {
   onEvent({ stored, fields: { commandId, time } }) {
     if (stored) store.addViolation({ ...stored, encodedCommand: keyOf(commandId), timestamp: new Date(time) })
   },
-  onQuestion: async ({ host: about }) => about && toAnswer(await ask?.({ host: about.host, port: about.port })),
+  onQuestion: async ({ host: about }) => about && host().toAnswer(await ask?.({ host: about.host, port: about.port })),
 }
 
 /**
@@ -109,18 +111,18 @@ const receiver = {
 function settle(warnings) {
   const id = getNative().id()
   if (id !== listeningTo) {
-    deliver()
-    if (listeningTo !== null) receivers.delete(listeningTo)
-    if (id !== null) receivers.set(id, receiver)
+    host().deliver()
+    if (listeningTo !== null) host().receivers.delete(listeningTo)
+    if (id !== null) host().receivers.set(id, receiver)
     listeningTo = id
   }
-  for (const warning of warnings) warn(warning)
+  for (const warning of warnings) errors().warn(warning)
 }
 
 /** @type {(...given: Parameters<Manager['wrapWithSandbox']>) => string[]} */
 function wrap(command, binShell, customConfig, abortSignal, options) {
   abortSignal?.throwIfAborted()
-  if (typeof command !== 'string') throw failure('ERR_POLICY', 'command: expected a string')
+  if (typeof command !== 'string') throw errors().failure('ERR_POLICY', 'command: expected a string')
   const { commandId, commandText } = options ?? {}
   const own = {
     commandId: typeof commandId === 'string' ? commandId : undefined,
@@ -128,7 +130,7 @@ function wrap(command, binShell, customConfig, abortSignal, options) {
     env: maskedNow(customConfig?.credentials ?? config?.credentials),
   }
   const custom = customConfig ? { config: customConfig, cwd: process.cwd() } : undefined
-  const { argv, warnings } = getNative().wrap(command, binShell, own, custom, config ? undefined : origin())
+  const { argv, warnings } = getNative().wrap(command, binShell, own, custom, config ? undefined : host().origin())
   settle(warnings)
   return argv
 }
@@ -149,7 +151,7 @@ function maskedNow(credentials) {
  */
 function unsupported(name, why = 'Cordon does not run on Windows') {
   return () => {
-    throw failure('ERR_UNSUPPORTED', `${name} is unsupported: ${why}`)
+    throw errors().failure('ERR_UNSUPPORTED', `${name} is unsupported: ${why}`)
   }
 }
 
@@ -164,12 +166,12 @@ const SandboxManager = {
   async initialize(runtimeConfig, sandboxAskCallback, enableLogMonitor) {
     const isFirst = !getNative().isInitialized()
     const asks = typeof sandboxAskCallback === 'function'
-    const warnings = getNative().initialize(runtimeConfig, origin(), asks, Boolean(enableLogMonitor))
+    const warnings = getNative().initialize(runtimeConfig, host().origin(), asks, Boolean(enableLogMonitor))
     if (isFirst) [config, ask] = [runtimeConfig, sandboxAskCallback]
     settle(warnings)
   },
   updateConfig(newConfig) {
-    const warnings = getNative().update(newConfig, origin())
+    const warnings = getNative().update(newConfig, host().origin())
     config = newConfig
     settle(warnings)
   },
@@ -182,7 +184,7 @@ const SandboxManager = {
 
   isSupportedPlatform() {
     try {
-      return Boolean(loadNative())
+      return Boolean(addon())
     } catch {
       return false
     }
@@ -199,11 +201,11 @@ const SandboxManager = {
   waitForNetworkInitialization: async () => native?.isInitialized() ?? false,
 
   async wrapWithSandbox(command, binShell, customConfig, abortSignal, options) {
-    return loadNative().addon.quote(wrap(command, binShell, customConfig, abortSignal, options))
+    return addon().quote(wrap(command, binShell, customConfig, abortSignal, options))
   },
   async wrapWithSandboxArgv(command, binShell, customConfig, abortSignal, _cwd, options) {
     if (binShell && typeof binShell !== 'string')
-      throw failure('ERR_UNSUPPORTED', 'binShell as an object is for Windows only')
+      throw errors().failure('ERR_UNSUPPORTED', 'binShell as an object is for Windows only')
     return { argv: wrap(command, binShell, customConfig, abortSignal, options), env: process.env }
   },
   registerCommandNetworkLists(commandId, lists) {
@@ -211,7 +213,7 @@ const SandboxManager = {
     expect('lists', lists ?? {}, OBJECT)
     const allowed = lists?.allowedDomains ?? []
     if (!Array.isArray(allowed) || allowed.some((entry) => typeof entry !== 'string')) {
-      throw failure('ERR_POLICY', 'allowedDomains: expected a list of strings')
+      throw errors().failure('ERR_POLICY', 'allowedDomains: expected a list of strings')
     }
     getNative().registerList(typeof commandId === 'string' ? commandId : '', allowed)
   },

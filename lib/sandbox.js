@@ -8,7 +8,8 @@ const { fileURLToPath } = require('node:url')
 const { Checkpoint, restore } = require('./changes.js')
 const { ABORT, collect } = require('./exec.js')
 const { FileTools } = require('./file-tools.js')
-const { deliver, failure, getHost, origin, receivers, shield, toAnswer } = require('./host.js')
+const { failure, shield } = require('./errors.js')
+const { deliver, getHost, origin, receivers, toAnswer } = require('./host.js')
 const { loadNative } = require('./native.js')
 const {
   AMOUNT,

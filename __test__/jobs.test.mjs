@@ -2,7 +2,7 @@
 // Passes: namespaces, landlock, portable
 import assert from 'node:assert/strict'
 import { test } from 'node:test'
-import { sandbox, workspace } from './support/index.mjs'
+import { sandbox, sleeper, until, workspace } from './support/index.mjs'
 
 /** Reads until the output so far matches. */
 async function readUntil(job, pattern) {
@@ -75,4 +75,16 @@ test('a job ends when it is killed or aborted, at a limit, and with its sandbox'
   const exits = await Promise.all(jobs.map((job) => job.exited))
   assert.deepEqual([exits.map(({ signal }) => signal), exists('refused')], [['SIGTERM', 'SIGKILL', 'SIGTERM'], false])
   assert.throws(start, { code: 'ERR_CLOSED' })
+})
+
+test('a kill reaches all the processes of a job, also once the first has ended', async (t) => {
+  workspace(t)
+  const [box, { command, count }] = [await sandbox(t, { processScope: 'sandbox' }), sleeper()]
+  const job = box.start(`${command} & (trap '' TERM; exec ${command}) & wait`)
+  await until(() => count() === 2)
+  job.kill()
+  assert.equal((await job.exited).signal, 'SIGTERM')
+  await until(() => count() === 1)
+  job.kill('SIGKILL')
+  await until(() => count() === 0)
 })

@@ -248,6 +248,7 @@ export class Sandbox {
   /** Throws unless the policy has `changes.track`. */
   ensureTracked(): void
   kill(run: number): boolean
+  signal(run: number, signal: number): boolean
   startShellRun(shell: number, commandId: string, text: string, cwd: string): ShellRun
   /** Text that changes whenever a shell has to be started anew to follow the policy. */
   launchRules(): string

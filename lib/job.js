@@ -19,6 +19,7 @@ const CTRL_D = '\x04'
 /** @implements {Api} */
 class Job {
   #child
+  #kill
   #terminal
   #tail
   /** Emits `change` for new output and for the end. */
@@ -30,7 +31,8 @@ class Job {
   /**
    * @param {string | readonly string[]} command
    * @param {import('../index.js').JobOptions} options
-   * @param {(forNode: import('node:child_process').SpawnOptions) => import('./sandbox.js').Child} start
+   * @param {(forNode: import('node:child_process').SpawnOptions) =>
+   *   { child: import('./sandbox.js').Child, kill: (signal: NodeJS.Signals) => void }} start
    */
   constructor(command, { keepBytes = DEFAULT_KEPT_BYTES, terminal, signal }, start) {
     signal?.throwIfAborted()
@@ -41,7 +43,9 @@ class Job {
     try {
       if (typeof terminal === 'object') this.resize(terminal.columns, terminal.rows)
       const inner = this.#terminal?.inner
-      this.#child = start(inner === undefined ? {} : { stdio: [inner, inner, inner], detached: true })
+      const started = start(inner === undefined ? {} : { stdio: [inner, inner, inner], detached: true })
+      this.#child = started.child
+      this.#kill = started.kill
     } catch (error) {
       this.#terminal?.close()
       throw error
@@ -126,7 +130,7 @@ class Job {
 
   /** @type {Api['kill']} */
   kill(signal = 'SIGTERM') {
-    this.#child.kill(signal)
+    this.#kill(signal)
   }
 
   /**

@@ -109,7 +109,11 @@ class Sandbox extends FileTools {
       () =>
         this.#start(argv, options, { stdio: [options.input === undefined ? 'ignore' : 'pipe', 'pipe', 'pipe'] }).child,
       options,
-      (commandId) => this.undo(commandId),
+      async ({ commandId, orphans }) => {
+        // What it left running would go on changing files.
+        if (orphans > 0) await this.kill(commandId)
+        return this.undo(commandId)
+      },
     )
   }
 
@@ -140,7 +144,8 @@ class Sandbox extends FileTools {
         const user = options.policy?.runAs ?? this.#native.policy().runAs
         if (user) fchownSync(terminal, user.uid, user.gid)
       }
-      return this.#start(argv, options, forNode).child
+      const { child, run } = this.#start(argv, options, forNode)
+      return { child, kill: (signal) => this.#signalTree(run, signal) || child.kill(signal) }
     })
     this.#jobs.add(job)
     void job.exited.then(() => this.#jobs.delete(job))
@@ -322,6 +327,20 @@ class Sandbox extends FileTools {
     // A launcher that the host does not know yet has started nothing that could need the grace.
     const abort = () => void (this.#native.abort(run) || child.kill('SIGKILL'))
     return { child: Object.assign(child, { commandId, exited, [ABORT]: abort }), run }
+  }
+
+  /**
+   * Sends a signal that ends programs to all of a command's processes, also after its own has ended. False if none was sent.
+   * @param {number} run
+   * @param {NodeJS.Signals} signal
+   */
+  #signalTree(run, signal) {
+    deliver()
+    if (this.#runs.get(run)?.hasStarted === false) return false
+    if (signal === 'SIGKILL') return this.#native.kill(run)
+    return (
+      ['SIGINT', 'SIGTERM'].includes(signal) && this.#native.signal(run, require('node:os').constants.signals[signal])
+    )
   }
 
   /**

@@ -184,6 +184,11 @@ impl Sandbox {
     }
 
     #[napi(catch_unwind)]
+    pub fn signal(&self, run: f64, signal: i32) -> bool {
+        self.inner.as_ref().is_some_and(|inner| inner.signal(run as u64, signal))
+    }
+
+    #[napi(catch_unwind)]
     pub fn start_shell_run(&self, shell: f64, command_id: String, text: String, cwd: String) -> Result<ShellRun> {
         self.open()?.start_shell_run(shell as u64, command_id, text, cwd).map(ShellRun::from).map_err(to_js)
     }

@@ -27,7 +27,7 @@ export interface Job {
   /** Ends its input. On a terminal, this types Ctrl-D. */
   closeInput(): void
   resize(columns: number, rows: number): void
-  /** The default is SIGTERM. SIGKILL ends the whole tree. */
+  /** The default is SIGTERM. That, SIGINT and SIGKILL reach all its processes, and any other only the first. */
   kill(signal?: NodeJS.Signals): void
   /** Resolves once all its output can be read. It never rejects: `failure` says why a job did not start. */
   readonly exited: Promise<Exit>

@@ -183,6 +183,7 @@ impl<'a, B: Backend> Supervisor<'a, B> {
             Ok(Order::Done) => return true,
             Ok(Order::Terminate) => self.tell(ToInit::Terminate),
             Ok(Order::Abort) => self.tell(ToInit::Abort),
+            Ok(Order::Signal(signal)) => self.tell(ToInit::Signal(signal, Recipients::Tree)),
             Ok(Order::Interrupt(signal)) => self.tell(ToInit::Signal(signal, Recipients::Foreground)),
             _ => self.tell(ToInit::Kill),
         }

@@ -47,6 +47,8 @@ pub enum Order {
     Abort,
     /// SIGKILL to the whole tree. In place of `Prepare` or `Go`, it ends the launcher.
     Kill,
+    /// This signal to the whole tree. Unlike after `Terminate`, the command's end is reported as it always is.
+    Signal(i32),
     /// This signal to the processes that have the command's terminal, apart from the command itself.
     Interrupt(i32),
     /// Answers each of a broker's reports. It means something for `Connection` and the questions.

@@ -195,6 +195,11 @@ impl Sandbox {
         self.commands.of_run(run).map(|command| command.order(Order::Kill)).count() > 0
     }
 
+    /// Sends a signal to all of one command's processes. False if no such command is running.
+    pub fn signal(&self, run: u64, signal: i32) -> bool {
+        self.commands.of_run(run).map(|command| command.order(Order::Signal(signal))).count() > 0
+    }
+
     /// Ends one command as a timeout would, with its `limits.graceMs`. False if no such command is running.
     pub fn abort(&self, run: u64) -> bool {
         self.commands.of_run(run).map(|command| command.order(Order::Abort)).count() > 0

@@ -189,6 +189,7 @@ test('the file tools ask in the same way', async (t) => {
   await box.rename('mine', join(outside, 'moved'))
   await box.writeFile('.vscode/settings.json', '{}')
   await assert.rejects(box.rename('../home', join(outside, 'home')))
+  await assert.rejects(box.rename(outside, 'whole'), { code: 'ERR_REFUSED' })
   assert.deepEqual(asked, [...['yes', 'no', 'tree', 'moved'].map((name) => `../outside/${name}`), '.vscode'])
   assert.deepEqual(
     [read('../outside/moved'), exists('../outside/no'), exists('../outside/tree')],

@@ -167,6 +167,50 @@ test("somebody else's work is left and named, unless forced", async (t) => {
   assert.deepEqual([read('both'), read('between'), read('mine'), exists('made')], ['old', 'useragain\n', 'user', false])
 })
 
+test("somebody else's version comes back if a command has removed it or moved it away", async (t) => {
+  const { read } = workspace(t, { moved: 'old', removed: 'old', displaced: 'old' })
+  const box = await tracked(t)
+  const checkpoint = await box.checkpoint()
+  const theirs = ['displaced', 'made/added', 'made/edited', 'moved', 'new', 'removed']
+  await succeeds(box.exec('mkdir -m 750 made; for f in moved removed displaced new made/edited; do echo a > $f; done'))
+  for (const name of theirs) fs.writeFileSync(name, 'user')
+  await succeeds(box.exec('mv moved m; cp removed r; rm removed; mv displaced d; touch displaced; mv made elsewhere'))
+  await box.rename('new', 'n')
+  const { conflicts } = await checkpoint.restore()
+  assert.deepEqual(short(conflicts), ['displaced', 'made', 'made/edited', 'moved', 'new', 'removed'])
+  assert.deepEqual(fs.readdirSync('.'), ['displaced', 'made', 'moved', 'new', 'removed'])
+  assert.deepEqual([theirs.map(read), fs.statSync('made').mode & 0o777], [theirs.map(() => 'user'), 0o750])
+  await checkpoint.restore({ force: true })
+  assert.deepEqual(fs.readdirSync('.').map(read), ['old', 'old', 'old'])
+})
+
+test('what is moved out of changes.ignore is moved back, unless the command made it', async (t) => {
+  const { work } = workspace(t, { 'app/cache/db': 'data', 'cache/deep/a': 'a', 'cache/b': 'b', '.env': 'key' })
+  const [before, box] = [snapshot(work), await tracked(t, { ignore: ['app/cache', 'cache', '.env'] })]
+  const checkpoint = await box.checkpoint()
+  await box.rename('cache/b', 'b')
+  const built = await box.exec('sleep 0.05; echo new > cache/new; mv cache/new built')
+  assert.deepEqual(brief(built.changes), ['added built'])
+  await succeeds(box.exec('mv app app2 && mv .env env.bak && mv cache/deep/a a && rm -r cache'))
+  assert.deepEqual([(await checkpoint.restore()).conflicts, snapshot(work)], [[], before])
+})
+
+test('a dry run leaves what others wrote meanwhile, ends what it left running, and restores times', async (t) => {
+  const { read } = workspace(t, { byCommand: '', byTool: '', own: '', touched: '' })
+  fs.utimesSync('touched', 1000, 1000)
+  const box = await tracked(t, {}, { processScope: 'sandbox' })
+  const script = 'echo dry | tee byCommand byTool own; touch touched; sleep 60 & until [ -e go ]; do sleep 0.02; done'
+  const dry = box.exec(script, { undo: 'always' })
+  await until(() => read('own') === 'dry\n')
+  await succeeds(box.exec('echo real >> byCommand'))
+  await box.writeFile('byTool', 'real')
+  await box.writeFile('go', '')
+  const { undone, orphans } = await dry
+  assert.deepEqual([short(undone.conflicts), orphans, box.commands()], [['byCommand', 'byTool'], 1, []])
+  assert.deepEqual(['byCommand', 'byTool', 'own'].map(read), ['dry\nreal\n', 'real', ''])
+  assert.equal(fs.statSync('touched').mtimeMs, 1e6)
+})
+
 test('a restore follows no link, and obeys the denies of the moment', async (t) => {
   const { outside, read } = workspace(t, { 'd/f': 'old', denied: 'old', plain: 'old' })
   const box = await tracked(t)
@@ -264,14 +308,18 @@ test('with no broker, changes are found by comparing, and a warning says so', {
   const host = `(async () => {
     const box = await require(${JSON.stringify(packageRoot)}).createSandbox({ filesystem: { allowWrite: ['.'] }, changes: { track: true } })
     const { changes } = await box.exec('echo new > edited; rm -r gone; mkdir -p added/deep', { undo: 'always' })
-    console.log(JSON.stringify({ changes, warnings: box.enforcement.warnings }))
+    const checkpoint = await box.checkpoint()
+    await box.start('echo up; sleep 60').wait()
+    const whileRunning = await checkpoint.changes()
+    console.log(JSON.stringify({ changes, whileRunning, warnings: box.enforcement.warnings }))
     await box.close()
   })()`
-  const { changes, warnings } = JSON.parse(
+  const { changes, whileRunning, warnings } = JSON.parse(
     await succeeds(run([...withholding('listener'), process.execPath, '-e', host])),
   )
   assert.deepEqual([brief(changes), snapshot(work)], [['added added', 'modified edited', 'deleted gone'], before])
   assert.match(warnings.join(), /changes\.track/)
+  assert.deepEqual(whileRunning, [], 'placeholders are no changes')
 })
 
 test('the command line lists, shows and undoes a run, the last or a named one', async (t) => {
@@ -292,6 +340,7 @@ test('the command line lists, shows and undoes a run, the last or a named one', 
 
   const dry = await cordon('--preset', 'default', '--dry-run', '-c', 'rm f; echo out; exit 3')
   assert.deepEqual([dry.exitCode, dry.stdout, /deleted +f/.test(dry.stderr), read('f')], [3, 'out\n', true, 'old\n'])
+  assert.equal(JSON.parse(await succeeds(cordon('--runs', '--json'))).length, 2)
 })
 
 test('the record serves after the host is killed', async (t) => {

@@ -13,7 +13,7 @@ const ABORT = Symbol('abort')
 /**
  * @param {() => import('./sandbox.js').Child} start
  * @param {import('../index.js').ExecOptions} options
- * @param {(commandId: string) => Promise<unknown>} takeBack
+ * @param {(exit: import('../index.js').Exit) => Promise<import('../index.js').Restored>} takeBack
  * @returns {ReturnType<import('../index.js').Sandbox['exec']>}
  */
 async function collect(start, { input, signal, onOutput, keepBytes, undo }, takeBack) {
@@ -34,12 +34,12 @@ async function collect(start, { input, signal, onOutput, keepBytes, undo }, take
   const { failure: reason, failureCode, ...exit } = await drain(child)
   signal?.removeEventListener('abort', abort)
 
-  if (undo && isUndoDue(undo, exit, signal?.aborted ?? false)) await takeBack(exit.commandId)
+  const undone = undo && isUndoDue(undo, exit, signal?.aborted ?? false) ? { undone: await takeBack(exit) } : {}
   signal?.throwIfAborted()
   if (reason) throw startFailure(reason, failureCode, kept.stderr.text())
   const truncated = kept.stdout.isTruncated || kept.stderr.isTruncated || exit.limit === 'maxOutputBytes'
   const lengths = { stdoutBytes: kept.stdout.total, stderrBytes: kept.stderr.total }
-  return { ...exit, stdout: kept.stdout.text(), stderr: kept.stderr.text(), truncated, ...lengths }
+  return { ...exit, stdout: kept.stdout.text(), stderr: kept.stderr.text(), truncated, ...lengths, ...undone }
 }
 
 /**

@@ -2,7 +2,7 @@
 
 import type { ChildProcess, SpawnOptions } from 'node:child_process'
 import type { EventEmitter } from 'node:events'
-import type { Change, Undo } from './changes.js'
+import type { Change, Restored, Undo } from './changes.js'
 import type { FileTools } from './files.js'
 import type { Job, JobOptions } from './jobs.js'
 import type { Guarantee, Limits, Policy } from './policy.js'
@@ -144,6 +144,8 @@ export interface ExecResult extends Exit {
   /** The full length, also where the text was cut. */
   stdoutBytes: number
   stderrBytes: number
+  /** Set if the option `undo` took the command back. Its `conflicts` still have the command's changes. */
+  undone?: Restored
 }
 
 export interface SandboxedChild extends ChildProcess {

@@ -12,7 +12,7 @@ use cordon_protocol::journal::{Inode, Intent, Kind, Status};
 use rustix::fs::{self, AtFlags, Gid, Mode, OFlags, Timespec, Timestamps, UTIME_OMIT, Uid};
 use serde::{Deserialize, Serialize};
 
-use super::history::{History, PathHistory, is_directory};
+use super::history::{History, PathHistory, Version, is_directory};
 use super::segment::Segment;
 use super::tree::{self, Entry};
 
@@ -30,7 +30,7 @@ pub struct RestoreOptions {
 #[derive(Debug, Default, Serialize)]
 pub struct Restored {
     pub restored: Vec<String>,
-    /// Left alone, since somebody else has changed them or the policy now denies them.
+    /// Not put back, since somebody else has changed them or the policy now denies them.
     pub conflicts: Vec<String>,
 }
 
@@ -47,8 +47,8 @@ pub struct Restore<'a> {
 struct Progress<'a> {
     restore: &'a Restore<'a>,
     segment: &'a mut Segment,
-    /// The paths to put back, with what is there now.
-    pending: BTreeMap<&'a Path, (&'a PathHistory, Option<Status>)>,
+    /// The paths to put back, each with the version that it gets and with what is there now.
+    pending: BTreeMap<&'a Path, (&'a Version, Option<Status>)>,
     conflicts: BTreeSet<PathBuf>,
     /// The mode that each folder gets at the end. Until then its owner may change its entries.
     folder_modes: BTreeMap<PathBuf, u32>,
@@ -76,22 +76,45 @@ impl Restore<'_> {
 impl<'a> Progress<'a> {
     fn choose(&mut self) -> io::Result<()> {
         let Restore { history: all, options, is_denied, .. } = self.restore;
+        let inodes_left = all.inodes_left();
         for (path, history) in &all.paths {
             let present = tree::status_and_change_time(path).map_err(naming(path))?;
             let status = present.as_ref().map(|(status, _)| status.clone());
             let is_own_work = history.is_own_work(present.as_ref());
+            let displaced = history.displaced_version(present.as_ref(), &inodes_left).filter(|_| !options.force);
+            let differs = || {
+                !all.is_as_before(path, history, status.as_ref())
+                    || is_own_work && differs_in_links_or_time(history, &status)
+            };
             let is_due = self.restore.includes(path, history)
-                && (!all.is_as_before(path, history, status.as_ref())
-                    || is_own_work && has_lost_a_link(history, &status))
-                && (is_own_work || all.was_changed(path, history));
+                && (displaced.is_some() || differs() && (is_own_work || all.was_changed(path, history)));
             let may_restore = (is_own_work || options.force) && !is_denied(path);
             if let Some(folder) = status.as_ref().filter(|status| status.kind == Kind::Directory) {
                 self.open_folder(path, folder).map_err(naming(path))?;
             }
             if is_due && may_restore {
-                self.pending.insert(path, (history, status));
+                self.pending.insert(path, (&history.before, status));
             } else if is_due {
                 self.conflicts.insert(path.clone());
+                self.pending.extend(displaced.filter(|_| !is_denied(path)).map(|it| (path.as_path(), (it, status))));
+            }
+        }
+        if options.force { Ok(()) } else { self.keep_needed_folders() }
+    }
+
+    /// Somebody else's file may belong in a folder that the commands made. That folder then stays, or is made again.
+    fn keep_needed_folders(&mut self) -> io::Result<()> {
+        let coming_back = self.pending.iter().filter(|(_, (version, _))| version.status.is_some());
+        let mut folders: Vec<&Path> = coming_back.filter_map(|(path, _)| path.parent()).collect();
+        while let Some(folder) = folders.pop() {
+            let Some((folder, history)) = self.restore.history.paths.get_key_value(folder) else { continue };
+            let is_needed = !is_directory(&history.before.status) && !self.conflicts.contains(folder);
+            let Some(version) = history.as_folder.as_deref().filter(|_| is_needed) else { continue };
+            let present = tree::status_and_change_time(folder).map_err(naming(folder))?;
+            if history.is_own_work(present.as_ref()) && !(self.restore.is_denied)(folder) {
+                self.pending.insert(folder, (version, present.map(|(status, _)| status)));
+                self.conflicts.insert(folder.clone());
+                folders.extend(folder.parent());
             }
         }
         Ok(())
@@ -100,12 +123,12 @@ impl<'a> Progress<'a> {
     /// Removes, deepest first, whatever cannot be turned into the old version where it is.
     fn remove(&mut self) -> io::Result<()> {
         for path in self.pending.keys().rev().copied().collect::<Vec<_>>() {
-            let Some((history, Some(present))) = self.pending.get(path).cloned() else { continue };
-            if history.before.as_ref().is_some_and(|before| can_stay(before, history.contents, &present)) {
+            let Some((version, Some(present))) = self.pending.get(path).cloned() else { continue };
+            if version.status.as_ref().is_some_and(|before| can_stay(before, version.contents, &present)) {
                 continue;
             }
             if self.remove_one(path, &present).map_err(naming(path))? {
-                self.pending.insert(path, (history, None));
+                self.pending.insert(path, (version, None));
             } else {
                 self.give_up(path);
             }
@@ -142,9 +165,9 @@ impl<'a> Progress<'a> {
         // What is there comes first, so that a file is recorded before it is written through a name that was missing.
         let (there, missing): (Vec<_>, Vec<_>) =
             self.pending.clone().into_iter().partition(|(_, (_, it))| it.is_some());
-        for (path, (history, present)) in there.into_iter().chain(missing) {
-            let Some(before) = &history.before else { continue };
-            match self.create_one(path, before, history.contents, present.as_ref()) {
+        for (path, (version, present)) in there.into_iter().chain(missing) {
+            let Some(before) = &version.status else { continue };
+            match self.create_one(path, before, version.contents, present.as_ref()) {
                 Ok(()) => {}
                 // Somebody has taken the name, or its folder.
                 Err(error) if tree::is_dead_end(&error) || error.kind() == io::ErrorKind::AlreadyExists => {
@@ -261,9 +284,9 @@ impl<'a> Progress<'a> {
     /// As in a list of changes, a folder that came or went whole is one entry.
     fn summary(&self) -> Restored {
         let (mut restored, mut whole_folder) = (Vec::new(), None);
-        for (&path, (history, present)) in &self.pending {
+        for (&path, (version, present)) in self.pending.iter().filter(|(path, _)| !self.conflicts.contains(**path)) {
             if whole_folder.is_none_or(|folder| !path.starts_with(folder)) {
-                whole_folder = (!is_directory(&history.before) || present.is_none()).then_some(path);
+                whole_folder = (!is_directory(&version.status) || present.is_none()).then_some(path);
                 restored.push(path.display().to_string());
             }
         }
@@ -278,15 +301,17 @@ fn can_stay(before: &Status, contents: Option<u64>, present: &Status) -> bool {
     before.kind == present.kind && (before.kind != Kind::File || is_same_file || contents.is_none())
 }
 
-/// Whether a file with the right contents is still wrong, because it no longer shares its inode with its other names.
-fn has_lost_a_link(history: &PathHistory, present: &Option<Status>) -> bool {
-    history.before.as_ref().zip(present.as_ref()).is_some_and(|(before, present)| {
-        before.kind == Kind::File && before.inode != present.inode && (before.links > 1 || present.links > 1)
+/// Whether a file with the right contents is still wrong: it has another time, or no longer shares its inode with its
+/// other names.
+fn differs_in_links_or_time(history: &PathHistory, present: &Option<Status>) -> bool {
+    history.before.status.as_ref().zip(present.as_ref()).is_some_and(|(before, present)| {
+        let has_lost_a_link = before.inode != present.inode && (before.links > 1 || present.links > 1);
+        before.kind == Kind::File && (has_lost_a_link || before.modified != present.modified)
     })
 }
 
 fn is_missing_folder(path: &Path, history: &PathHistory) -> bool {
-    is_directory(&history.before) && !tree::status(path).is_ok_and(|status| is_directory(&status))
+    is_directory(&history.before.status) && !tree::status(path).is_ok_and(|status| is_directory(&status))
 }
 
 fn set_attributes(file: &File, before: &Status) -> io::Result<()> {

@@ -7,6 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use cordon_platform::backend;
 use cordon_protocol::journal::{Inode, Intent, Kind, Record, Status, Tracking};
 use rustix::fs::OFlags;
 
@@ -81,13 +82,28 @@ impl Segment {
         self.read_brokers_records()?;
         tree::walk(from, |source| {
             let target: PathBuf = to.iter().chain(source.strip_prefix(from).unwrap_or(source)).collect();
-            for (path, intent) in [(source, Intent::Move), (&target, Intent::Remove)] {
-                if tracking.covers(path) {
-                    self.record(path, intent)?;
-                }
-            }
-            Ok(true)
+            self.record_move(source, &target, tracking).map(|()| true)
         })
+    }
+
+    /// Records both names of one file or folder that is about to be moved.
+    pub fn record_move(&mut self, from: &Path, to: &Path, tracking: &Tracking) -> io::Result<()> {
+        if tracking.covers(from) {
+            self.record(from, Intent::Move)?;
+        } else if tracking.ignored.covers(from) && tracking.covers(to) && !self.is_new(from) {
+            // A restore empties the new place, so it has to be able to put this back, in its folders.
+            for folder in from.ancestors().skip(1).take_while(|folder| tracking.ignored.covers(folder)) {
+                self.record(folder, Intent::SetAttributes)?;
+            }
+            self.record(from, Intent::Move)?;
+        }
+        if tracking.covers(to) { self.record(to, Intent::Remove) } else { Ok(()) }
+    }
+
+    /// Whether `path` was created after this segment began. False where the file system does not say.
+    fn is_new(&self, path: &Path) -> bool {
+        let [path, journal] = [path.symlink_metadata(), self.journal.metadata()].map(|it| it?.created());
+        matches!((path, journal), (Ok(path), Ok(journal)) if path > journal)
     }
 
     /// With no broker to say what will change, all that can be written is saved.
@@ -193,7 +209,7 @@ impl Segment {
     }
 }
 
-/// Visits each path that commands can write and that is tracked, once.
+/// Visits each path that commands can write and that is tracked, once. Cordon's placeholders are left out.
 fn walk_tracked(tracking: &Tracking, mut visit: impl FnMut(&Path) -> io::Result<()>) -> io::Result<()> {
     let mut seen = HashSet::new();
     tracking.writable.iter().try_for_each(|rule| {
@@ -201,7 +217,10 @@ fn walk_tracked(tracking: &Tracking, mut visit: impl FnMut(&Path) -> io::Result<
             let is_writable = tracking.writable.covers(path);
             let leads_on = rule.glob.is_some() && !rule.progress_inside(path).is_dead();
             let is_due = is_writable && tracking.covers(path) && seen.insert(path.to_owned());
-            is_due.then(|| visit(path)).transpose().map(|_| is_due || !is_writable && leads_on)
+            (is_due && !backend::is_placeholder(path))
+                .then(|| visit(path))
+                .transpose()
+                .map(|_| is_due || !is_writable && leads_on)
         })
     })
 }

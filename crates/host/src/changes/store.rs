@@ -142,10 +142,14 @@ impl Store {
         let Some(_lock) = File::open(folder.join(DESCRIPTION)).ok().filter(|lock| lock.try_lock().is_ok()) else {
             return 0;
         };
-        // The journals go first, so that a kill leaves none whose old versions are missing.
-        fs::remove_dir_all(folder.join("journals")).ok();
-        fs::remove_dir_all(folder).map_or(0, |()| size)
+        remove_run(&folder).map_or(0, |()| size)
     }
+}
+
+/// The journals go first, so that a kill leaves none whose old versions are missing.
+fn remove_run(folder: &Path) -> io::Result<()> {
+    fs::remove_dir_all(folder.join("journals")).ok();
+    fs::remove_dir_all(folder)
 }
 
 impl Run {
@@ -220,6 +224,11 @@ impl Run {
     pub fn release(&self, bytes: u64) {
         let mut usage = self.usage.lock();
         usage.own = usage.own.saturating_sub(bytes);
+    }
+
+    /// Removes the run from the store, when nothing in it can be asked for any more.
+    pub fn discard(&self) {
+        remove_run(&self.folder).ok();
     }
 
     /// Tells other runs how large this one is.

@@ -1,6 +1,6 @@
 //! One run's segments: whose each is, and where the checkpoints lie among them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
@@ -47,6 +47,10 @@ struct Index {
     owners: BTreeMap<u64, u64>,
     /// The first segment of the latest command with each id.
     by_command_id: HashMap<String, u64>,
+    /// From the first segment of each command that is running to the segment that it writes now.
+    open: HashMap<u64, u64>,
+    /// For the first segment of each command: the segments of others that were open while it ran.
+    overlapping: HashMap<u64, HashSet<u64>>,
     running: Vec<Weak<TrackedCommand>>,
     /// The first segment after each checkpoint that has not been released.
     checkpoints: Vec<u64>,
@@ -113,7 +117,11 @@ impl Tracker {
         let _operation = self.operation.lock();
         let end = self.run().next_segment();
         self.split_running()?;
-        read(&self.history(span, end)?)
+        let overlapping = match span {
+            Span::Command(first) => self.index.lock().overlapping.get(&first).cloned(),
+            Span::Since(_) => None,
+        };
+        read(&self.history(span, end, &Vec::from_iter(overlapping.unwrap_or_default()))?)
     }
 
     pub fn restore(
@@ -133,14 +141,14 @@ impl Tracker {
         })
     }
 
-    fn history(&self, span: Span, end: u64) -> io::Result<History<'_>> {
+    fn history(&self, span: Span, end: u64, others: &[u64]) -> io::Result<History<'_>> {
         let (Span::Command(first) | Span::Since(first)) = span;
         let is_in_span = |(_, owner): &(&u64, &u64)| span == Span::Since(first) || **owner == first;
         let index = self.index.lock();
         let segments: Vec<u64> =
             index.owners.range(first..end.max(first)).filter(is_in_span).map(|(number, _)| *number).collect();
         drop(index);
-        History::load(&self.versions, segments)
+        History::load(&self.versions, &segments, others)
     }
 
     fn split_running(&self) -> io::Result<()> {
@@ -155,7 +163,15 @@ impl Tracker {
     fn start_segment(&self, command_id: &str, owner: Option<u64>) -> io::Result<Segment> {
         let segment = Segment::start(&self.versions, command_id)?;
         let mut index = self.index.lock();
-        index.owners.insert(segment.number, owner.unwrap_or(segment.number));
+        let first = owner.unwrap_or(segment.number);
+        index.owners.insert(segment.number, first);
+        for (other, its_segment) in index.open.clone().into_iter().filter(|(other, _)| *other != first) {
+            index.overlapping.entry(other).or_default().insert(segment.number);
+            index.overlapping.entry(first).or_default().insert(its_segment);
+        }
+        if !command_id.is_empty() {
+            index.open.insert(first, segment.number);
+        }
         if owner.is_none() && !command_id.is_empty() {
             index.by_command_id.insert(command_id.to_owned(), segment.number);
         }
@@ -175,19 +191,21 @@ impl TrackedCommand {
         let (end, (id, owner)) = (self.tracker.run().next_segment(), self.owner.lock().clone());
         self.recording.split(|| {
             let Some(next_id) = next_id else { return self.tracker.start_segment(&id, Some(owner)) };
+            self.tracker.index.lock().open.remove(&owner);
             let first = self.tracker.start_segment(next_id, None)?;
             *self.owner.lock() = (next_id.to_owned(), first.number);
             Ok(first)
         })?;
-        Ok(self.tracker.history(Span::Command(owner), end)?.changes())
+        Ok(self.tracker.history(Span::Command(owner), end, &[])?.changes())
     }
 
     /// Returns the command's changes. Its processes must all be dead.
     pub fn finish(&self) -> io::Result<Vec<Change>> {
         // If no broker has taken them, a checkpoint may be waiting for its answer.
         drop(self.take_broker_descriptors());
-        self.recording.finish()?;
-        let owner = self.owner.lock().1;
-        Ok(self.tracker.history(Span::Command(owner), u64::MAX)?.changes())
+        let (finished, owner) = (self.recording.finish(), self.owner.lock().1);
+        self.tracker.index.lock().open.remove(&owner);
+        finished?;
+        Ok(self.tracker.history(Span::Command(owner), u64::MAX, &[])?.changes())
     }
 }

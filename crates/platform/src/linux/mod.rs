@@ -21,7 +21,7 @@ use cordon_sys::procfs::{field_of, read_small};
 pub use self::assess::{assess, enforcement};
 pub use self::cures::cures;
 pub use self::identity::as_user;
-pub use self::placeholders::Placeholders;
+pub use self::placeholders::{Placeholders, is_placeholder};
 pub use self::processes::UsageReader;
 use self::strategy::LANDLOCK_FILES;
 pub use self::strategy::{choose, has_broker};

@@ -197,6 +197,11 @@ fn range(kind: i32, start: i64, length: i64) -> libc::flock {
     libc::flock { l_type: kind as i16, l_whence: libc::SEEK_SET as i16, l_start: start, l_len: length, l_pid: 0 }
 }
 
+/// Whether there is a placeholder at `path` that nobody has written to.
+pub fn is_placeholder(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|it| is_marked(it.mode()) && (it.is_dir() || it.len() <= DOT.len() as u64))
+}
+
 fn is_marked(mode: u32) -> bool {
     mode == libc::S_IFREG | FILE_MARK || mode & !libc::S_ISGID == libc::S_IFDIR | FOLDER_MARK
 }

@@ -24,3 +24,8 @@ pub const JAVA_AGENT: &str = "proxy-agent.jar";
 pub fn tools_folder(plan: &cordon_protocol::plan::Plan) -> std::path::PathBuf {
     plan.temp().with_file_name("tools")
 }
+
+/// Seatbelt guards a name that is absent, so there are no placeholders.
+pub fn is_placeholder(_: &std::path::Path) -> bool {
+    false
+}

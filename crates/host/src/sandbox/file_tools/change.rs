@@ -1,15 +1,17 @@
 //! The one way by which a file tool changes anything.
 
 use std::fs::File;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use cordon_protocol::error::Step;
-use cordon_protocol::journal::{self, Intent};
+use cordon_protocol::journal::{self, Intent, Tracking};
 use cordon_rules::files::{Access, Denial, FileRules};
 use cordon_rules::moves::{FileKind, MoveDecision};
 use rustix::fs::FileType;
 
 use super::{FileError, FileTools, Result};
+use crate::changes::segment::Segment;
 
 /// One step of what a tool is about to do. Its paths are resolved: there is no link on the way to them.
 #[derive(Clone, Debug, PartialEq)]
@@ -30,20 +32,29 @@ pub enum Change {
 }
 
 impl Change {
-    /// What it does to each path.
-    fn effects(&self) -> Vec<(&Path, Intent)> {
+    /// The path that it changes, and for a move the new one too.
+    fn paths(&self) -> Vec<&Path> {
         match self {
-            Self::Write(path) | Self::MakeFolder(path) | Self::MakeParent(path) => vec![(path, Intent::Write)],
-            Self::Remove(path, _) => vec![(path, Intent::Remove)],
-            Self::Move { from, to, .. } => vec![(from, Intent::Move), (to, Intent::Remove)],
+            Self::Write(path) | Self::MakeFolder(path) | Self::MakeParent(path) | Self::Remove(path, _) => vec![path],
+            Self::Move { from, to, .. } => vec![from, to],
         }
+    }
+
+    /// Saves what it would destroy.
+    fn record(&self, segment: &mut Segment, tracking: &Tracking) -> io::Result<()> {
+        let (path, intent) = match self {
+            Self::Write(path) | Self::MakeFolder(path) | Self::MakeParent(path) => (path, Intent::Write),
+            Self::Remove(path, _) => (path, Intent::Remove),
+            Self::Move { from, to, .. } => return segment.record_move(from, to, tracking),
+        };
+        if tracking.covers(path) { segment.record(path, intent) } else { Ok(()) }
     }
 }
 
 impl FileTools {
     /// Judges every one of `changes`, and only then has `perform` make them. A refusal therefore changes nothing.
     pub(super) fn change<T: Send>(&self, changes: &[Change], perform: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-        let paths = changes.iter().flat_map(Change::effects).map(|(path, _)| path);
+        let paths = changes.iter().flat_map(Change::paths);
         let plan = self.sandbox.plan_for_changing(&self.policy, self.plan.clone(), paths)?;
         let up_to_date = Self { plan, if_approved: Default::default(), ..self.clone() };
         changes.iter().try_for_each(|change| up_to_date.judge(change))?;
@@ -57,9 +68,9 @@ impl FileTools {
             return self.as_user(perform);
         };
         let recorded = tracker.record_own(|segment| {
-            for (path, intent) in changes.iter().flat_map(Change::effects).filter(|(path, _)| tracking.covers(path)) {
-                let unrecorded = |cause| self.refusal(Access::Write, path, journal::unrecorded(cause));
-                segment.record(path, intent).map_err(unrecorded)?;
+            for change in changes {
+                let unrecorded = |cause| self.refusal(Access::Write, change.paths()[0], journal::unrecorded(cause));
+                change.record(segment, tracking).map_err(unrecorded)?;
             }
             self.as_user(perform)
         });
@@ -137,8 +148,7 @@ impl FileTools {
 
 /// A [`Change::MakeParent`] for each folder above `path` that does not exist, outermost first.
 pub(super) fn missing_parents(path: &Path) -> Vec<Change> {
-    let is_missing =
-        |folder: &&Path| folder.symlink_metadata().is_err_and(|it| it.kind() == std::io::ErrorKind::NotFound);
+    let is_missing = |folder: &&Path| folder.symlink_metadata().is_err_and(|it| it.kind() == io::ErrorKind::NotFound);
     let mut missing: Vec<_> = path.ancestors().skip(1).take_while(is_missing).map(Path::to_owned).collect();
     missing.reverse();
     missing.into_iter().map(Change::MakeParent).collect()

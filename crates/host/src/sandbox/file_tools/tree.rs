@@ -42,7 +42,14 @@ impl FileTools {
             let beneath = from.components().skip(source.components().count());
             Change::Move { to: target.components().chain(beneath).collect(), from, kind }
         };
-        self.judge(&Change::Remove(source.clone(), FileType::Unknown))?;
+        // Whether a hidden path exists is hidden too, so this comes before any look at it.
+        if self.check(Access::Read, &source).is_err() {
+            self.judge(&Change::Remove(source.clone(), FileType::Unknown))?;
+        }
+        // A move that is refused at the top needs no walk of the folder, and no question.
+        for top in self.as_user(|| self.inventory(&source, false, &step))? {
+            self.judge(&to_move(top))?;
+        }
         let judged = self.as_user(|| self.inventory(&source, true, &step))?;
         let changes: Vec<_> = judged.iter().cloned().map(to_move).collect();
         self.change(&changes, || {

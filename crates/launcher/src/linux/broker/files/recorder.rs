@@ -143,9 +143,10 @@ impl Recorder {
         let rename = |from: &Entry, to: &Entry| {
             self.ask(&from.path, &SaveRequest::Rename { from: (&from.path).into(), to: (&to.path).into() })
         };
+        let leaves_ignored = self.tracking.ignored.covers(&from.path) && self.tracking.covers(&to.path);
         if flags.contains(RenameFlags::EXCHANGE) {
             self.save(&to.path, Intent::Move).and_then(|()| rename(from, to)).and_then(|()| rename(to, from))?;
-        } else if from.kind()? == FileType::Directory {
+        } else if from.kind()? == FileType::Directory || leaves_ignored {
             rename(from, to)?;
         } else {
             self.save(&from.path, Intent::Move)?;

@@ -10,7 +10,7 @@ import { RunState, run as runAgent, setTracingDisabled, tool } from '@openai/age
 import { Manifest, SandboxAgent } from '@openai/agents/sandbox'
 import { assistantMessage, functionCall, ScriptedModel } from '@openai/agents/testing'
 import { MockLanguageModelV4 } from 'ai/test'
-import { createSession } from 'cordon-sandbox/ai-sdk'
+import { createSession, createTools } from 'cordon-sandbox/ai-sdk'
 import { CordonBackend } from 'cordon-sandbox/deepagents'
 import { CordonSandboxClient } from 'cordon-sandbox/openai-agents'
 
@@ -87,7 +87,8 @@ test("the deep agents' backend transfers files, and says why one failed", async 
     expected,
   )
   assert.equal((await backend.execute('wc -c < $TMPDIR/deepagents/blobs/one')).output.trim(), '10')
-  assert.match((await backend.delete('/')).error, /refused/)
+  for (const path of ['/', '.', 'folder/..']) assert.match((await backend.delete(path)).error, /whole workspace/)
+  assert.equal((await backend.delete('folder')).error, undefined)
 })
 
 /** A model that makes these calls of tools, one at a time. */
@@ -154,7 +155,7 @@ test('an OpenAI run that waits for approval goes on from its saved state, with t
 
 test('an OpenAI session obeys its manifest or refuses it, exposes ports, and ends its own commands', async (t) => {
   const { outside, read } = workspace(t, { '../outside/deep/given': 'text' })
-  const box = await sandbox(t, WRITABLE)
+  const box = await sandbox(t, [WRITABLE, { processScope: 'sandbox' }])
   const client = new CordonSandboxClient(box)
   for (const [manifest, message] of [
     [{ root: '/elsewhere' }, /root is \/elsewhere/],
@@ -176,9 +177,29 @@ test('an OpenAI session obeys its manifest or refuses it, exposes ports, and end
   )
   const { host, port } = await session.resolveExposedPort(Number(inner))
   assert.equal(await (await fetch(`http://${host}:${port}`)).text(), 'served')
+  await session.exec({ cmd: `${command} &` })
+  await until(() => count() === 2)
   await session.close()
   await until(() => count() === 0)
   assert.equal((await box.exec('true')).exitCode, 0)
+})
+
+test('an OpenAI patch that moves a file changes nothing if either end is refused', async (t) => {
+  const { read, exists } = workspace(t, { denied: 'old\n', free: 'old\n' })
+  const box = await sandbox(t, [WRITABLE, { filesystem: { denyWrite: ['denied'] } }])
+  const editor = (await new CordonSandboxClient(box).create({})).createEditor()
+  const move = async (path, moveTo) => (await editor.updateFile({ path, moveTo, diff: '@@\n-old\n+new\n' }))?.status
+  assert.deepEqual([await move('denied', 'new/place'), await move('free', '../outside/place')], ['failed', 'failed'])
+  assert.deepEqual([exists('new'), read('free')], [false, 'old\n'])
+  assert.deepEqual([await move('free', 'new/place'), read('new/place')], [undefined, 'new\n'])
+})
+
+test("an adapter's unknown or mistyped option is an error", async (t) => {
+  workspace(t)
+  const box = await sandbox(t)
+  assert.ok(createTools(box, { maxOutputBytes: 10 }) && new CordonBackend(box, { artifacts: 'saved' }))
+  assert.throws(() => createTools(box, { maxOutputBytes: 'x' }), /maxOutputBytes: expected a number/)
+  assert.throws(() => new CordonBackend(box, { artifact: 'saved' }), /artifact: unknown option/)
 })
 
 test('an agent of the AI SDK writes a file, runs it, gets a large output, and is refused', async (t) => {

@@ -1,6 +1,7 @@
 'use strict'
 // Ready tools for the AI SDK: a shell, and the file tools. Each answers with text for the model.
 
+const { AMOUNT, checkOptions, OF_EXEC } = require('../options.js')
 const { checkSandbox, describeError, explain, joinLines, statusOf } = require('./shared.js')
 
 const DEFAULT_OUTPUT_BYTES = 30_000
@@ -13,8 +14,10 @@ const [text, integer, flag] = ['string', 'integer', 'boolean'].map(field)
 const PATH = text('Absolute, or relative to the workspace.')
 
 /** @type {typeof import('../../types/adapters/ai-sdk.js').createTools} */
-function createTools(sandbox, { maxOutputBytes = DEFAULT_OUTPUT_BYTES, timeoutMs } = {}) {
+function createTools(sandbox, options = {}) {
   checkSandbox(sandbox)
+  checkOptions(options, { maxOutputBytes: AMOUNT, timeoutMs: OF_EXEC.timeoutMs })
+  const { maxOutputBytes = DEFAULT_OUTPUT_BYTES, timeoutMs } = options
 
   /** @type {(lines: string[], isCut: boolean, none: string) => string} */
   const listing = (lines, isCut, none) => {

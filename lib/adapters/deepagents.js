@@ -3,6 +3,7 @@
 
 const { randomUUID } = require('node:crypto')
 const { join, resolve } = require('node:path')
+const { checkOptions, TEXT } = require('../options.js')
 const { checkSandbox, codeOf, describeError, explain, joinLines, mediaTypeOf, statusOf } = require('./shared.js')
 
 /** @typedef {import('deepagents').SandboxBackendProtocolV2} Backend */
@@ -34,9 +35,10 @@ class CordonBackend {
    * @param {import('../../index.js').Sandbox} sandbox
    * @param {import('../../types/adapters/deepagents.js').CordonBackendOptions} [options]
    */
-  constructor(sandbox, { artifacts } = {}) {
+  constructor(sandbox, options = {}) {
     this.#sandbox = checkSandbox(sandbox)
-    this.#artifacts = resolve(sandbox.cwd, artifacts ?? join(sandbox.tmpdir, 'deepagents'))
+    checkOptions(options, { artifacts: TEXT })
+    this.#artifacts = resolve(sandbox.cwd, options.artifacts ?? join(sandbox.tmpdir, 'deepagents'))
   }
 
   /** @type {Backend['execute']} */
@@ -110,8 +112,9 @@ class CordonBackend {
   /** @type {NonNullable<Backend['delete']>} */
   delete(path) {
     return this.#attempt(async () => {
-      // Elsewhere `/` stands for the workspace, which is too much to lose to a guess.
-      await this.#sandbox.rm(path === '/' ? path : this.#toReal(path), { recursive: true })
+      const real = this.#toReal(path)
+      if (real === this.#sandbox.cwd) return { error: `${path} is the whole workspace, which is not deleted` }
+      await this.#sandbox.rm(real, { recursive: true })
       return { path, filesUpdate: null }
     })
   }

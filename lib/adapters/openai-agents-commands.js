@@ -20,6 +20,8 @@ class Commands {
   /** @type {Map<number, Command>} */
   #byNumber = new Map()
   #lastNumber = 0
+  /** The ids of those that have ended and left processes running. @type {string[]} */
+  #withOrphans = []
 
   /** @param {import('../../index.js').Sandbox} sandbox */
   constructor(sandbox) {
@@ -67,6 +69,9 @@ class Commands {
     this.#byNumber.clear()
     for (const job of jobs) job.kill('SIGKILL')
     await Promise.all(jobs.map((job) => job.exited))
+    const running = new Set(this.#sandbox.commands().map(({ commandId }) => commandId))
+    const left = this.#withOrphans.splice(0).filter((commandId) => running.has(commandId))
+    await Promise.all(left.map((commandId) => this.#sandbox.kill(commandId)))
   }
 
   /**
@@ -82,10 +87,12 @@ class Commands {
     // The job keeps Node alive for as long as this timer matters.
     const exit = await Promise.race([job.exited, sleep(Math.min(waitMs, LONGEST_TIMER_MS), undefined, { ref: false })])
     if (exit) this.#byNumber.delete(number)
+    if (exit?.orphans) this.#withOrphans.push(job.commandId)
     const { output: whole, stdout, stderr, omittedBytes } = job.readStreams()
     const room = maxTokens * CHARACTERS_PER_TOKEN
     const leftOut = Math.max(whole.length - room, 0)
-    const shown = leftOut > 0 ? joinLines(whole.slice(0, room / 2), '[...]', whole.slice(-room / 2)) : whole
+    const shown =
+      leftOut > 0 ? joinLines(whole.slice(0, room / 2), '[...]', whole.slice(whole.length - room / 2)) : whole
     const tokens = Math.ceil((whole.length + omittedBytes) / CHARACTERS_PER_TOKEN)
     return {
       output: joinLines(shown.toWellFormed(), explain({ ...exit, violations: violations.splice(0) })),

@@ -1,7 +1,7 @@
 'use strict'
 // One run's use of a sandbox, for the OpenAI Agents SDK.
 
-const { join, resolve } = require('node:path')
+const { dirname, join, resolve } = require('node:path')
 const { Commands, format } = require('./openai-agents-commands.js')
 const { describeError, mediaTypeOf, orNull } = require('./shared.js')
 
@@ -62,12 +62,15 @@ class Session {
     const update = async ({ path, diff, moveTo }) => {
       // Bytes that are not UTF-8 would be lost on the way through a string.
       const old = new TextDecoder('utf-8', { fatal: true, ignoreBOM: true }).decode(await sandbox.readFile(path))
-      const text = applyDiff(old, diff)
-      if (moveTo) {
-        await sandbox.mkdir(resolve(sandbox.cwd, moveTo, '..'), { recursive: true })
+      await sandbox.writeFile(path, applyDiff(old, diff))
+      if (!moveTo) return
+      try {
+        await sandbox.mkdir(dirname(moveTo), { recursive: true })
         await sandbox.rename(path, moveTo)
+      } catch (error) {
+        await sandbox.writeFile(path, old)
+        throw error
       }
-      await sandbox.writeFile(moveTo || path, text)
     }
     return {
       createFile: (operation) => create(operation).catch(failed),

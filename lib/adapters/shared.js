@@ -3,6 +3,7 @@
 
 const { constants } = require('node:os')
 const { extname } = require('node:path')
+const { failure } = require('../errors.js')
 
 /** @typedef {import('../../index.js').Violation} Violation */
 /** @typedef {import('../../index.js').Exit} Exit */
@@ -89,8 +90,7 @@ const orNull = (attempt) =>
  */
 function checkSandbox(sandbox) {
   if (typeof sandbox?.exec === 'function') return sandbox
-  const message = 'sandbox: expected what createSandbox resolves to'
-  throw Object.assign(new Error(message), { code: 'ERR_POLICY' })
+  throw failure('ERR_POLICY', 'sandbox: expected what createSandbox resolves to')
 }
 
 module.exports = { checkSandbox, codeOf, describeError, explain, joinLines, mediaTypeOf, orNull, statusOf }

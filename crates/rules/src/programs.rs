@@ -14,9 +14,18 @@ const GIT_OPTIONS_WITH_VALUE: [&str; 7] =
     ["-C", "-c", "--git-dir", "--work-tree", "--namespace", "--config-env", "--attr-source"];
 /// The subcommands of git for which `-m` gives a message.
 const GIT_COMMANDS_WITH_MESSAGE: [&str; 5] = ["commit", "merge", "notes", "stash", "tag"];
-/// A program, one spelling of an option, and the spelling that stands for both.
-const SYNONYMS: [(&str, &str, &str); 4] =
-    [("rm", "-R", "-r"), ("rm", "--recursive", "-r"), ("rm", "--force", "-f"), ("git", "--force", "-f")];
+/// A program, one of its options, and an option that this stands for. One may stand for several.
+const SYNONYMS: [(&str, &str, &str); 7] = [
+    ("rm", "-R", "-r"),
+    ("rm", "--recursive", "-r"),
+    ("rm", "--force", "-f"),
+    ("git", "--force", "-f"),
+    ("git", "--delete", "-d"),
+    ("git", "-D", "-d"),
+    ("git", "-D", "-f"),
+];
+/// These programs take the start of a long option for the whole of it.
+const PROGRAMS_WITH_ABBREVIATIONS: [&str; 2] = ["git", "rm"];
 
 /// The `programs` section of a policy.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -102,7 +111,7 @@ impl ProgramRule {
             text: text.to_owned(),
             name: name.to_owned(),
             operands: operands.into_iter().map(String::from).collect(),
-            options: options.map(|option| usual_spelling(name, &option).to_owned()).collect(),
+            options: options.flat_map(|option| meanings(name, &option)).collect(),
             reason: reason.map(String::from),
         })
     }
@@ -170,9 +179,12 @@ impl<'a> Words<'a> {
             let name = word.split_once('=').map_or(word, |(name, _)| name);
             let group = word.strip_prefix('-').filter(|rest| !rest.starts_with('-')).unwrap_or_default();
             let mut letters = group.chars().take_while(char::is_ascii_alphanumeric).map(|letter| format!("-{letter}"));
+            let means_wanted = |option: &str| meanings(program, option).iter().any(|meaning| meaning == wanted);
+            let spellings = SYNONYMS.iter().map(|(_, spelling, _)| *spelling).chain([wanted]);
             word == wanted
-                || usual_spelling(program, name) == wanted
-                || letters.any(|option| usual_spelling(program, &option) == wanted)
+                || means_wanted(name)
+                || letters.any(|option| means_wanted(&option))
+                || spellings.filter(|whole| abbreviates(program, name, whole)).any(means_wanted)
         })
     }
 }
@@ -197,8 +209,20 @@ fn letters_of_group(option: &str) -> Option<&str> {
     (letters.len() <= MAX_GROUP && letters.char_indices().all(is_new_letter)).then_some(letters)
 }
 
-fn usual_spelling<'a>(program: &str, option: &'a str) -> &'a str {
-    SYNONYMS.iter().find(|(name, other, _)| (*name, *other) == (program, option)).map_or(option, |(.., usual)| usual)
+/// The usual spellings of what `option` does.
+fn meanings(program: &str, option: &str) -> Vec<String> {
+    let listed = SYNONYMS.iter().filter(|(name, spelling, _)| (*name, *spelling) == (program, option));
+    let meanings: Vec<String> = listed.map(|(.., meaning)| (*meaning).to_owned()).collect();
+    if meanings.is_empty() { vec![option.to_owned()] } else { meanings }
+}
+
+/// `--force` is an option of its own, and so no abbreviation of `--force-with-lease`.
+fn abbreviates(program: &str, start: &str, whole: &str) -> bool {
+    let is_own_option = meanings(program, start) != [start];
+    PROGRAMS_WITH_ABBREVIATIONS.contains(&program)
+        && start.starts_with("--")
+        && whole.starts_with(start)
+        && !is_own_option
 }
 
 #[cfg(test)]
@@ -245,6 +269,16 @@ mod tests {
         expect("git push --force", &["git push -uf"], &["git push --force-with-lease"]);
         expect("find -delete", &["find . -delete"], &["find . -depth -ls"]);
         expect("helm --set", &["helm --set=a"], &["helm --set-file"]);
+    }
+
+    #[test]
+    fn git_and_rm_take_abbreviations_and_other_words_for_one_option() {
+        expect("rm -rf", &["rm --rec --for x", "rm --r -f x"], &["rm --rec x"]);
+        expect("git reset --hard", &["git reset --har"], &["git reset --help"]);
+        expect("git branch -D", &["git branch --delete --force x", "git branch -df x"], &["git branch -d x"]);
+        expect("git branch -d", &["git branch -D x", "git branch --del x"], &["git branch -f x"]);
+        expect("git push --force-with-lease", &["git push --force-with"], &["git push --force"]);
+        expect("helm --set", &[], &["helm --se"]);
     }
 
     #[test]

@@ -3,6 +3,7 @@ import assert from 'node:assert/strict'
 import dgram from 'node:dgram'
 import { once } from 'node:events'
 import fs from 'node:fs'
+import http from 'node:http'
 import net from 'node:net'
 import { test } from 'node:test'
 import { AF_INET, AF_UNIX, attempt, DATAGRAM, inetAddress, resultOf, STREAM, unixAddress } from './support/calls.mjs'
@@ -147,6 +148,23 @@ test("a listed localhost port is the host's, and no other is", async (t) => {
   assert.equal(await succeeds(box.exec(talkTo(`127.0.0.1:${listed}`))), 'listed')
   for (const address of ['127.0.0.1', '0.0.0.0', '127.0.0.2']) await fails(box.exec(talkTo(`${address}:${unlisted}`)))
   await fails(box.exec(talkTo(`127.0.0.1:${unlisted}`), { policy: allowing('localhost') }))
+})
+
+test("0.0.0.0 leads to the sandbox's own server, unless the policy lists it", async (t) => {
+  workspace(t)
+  const [box, port] = [
+    await sandbox(t),
+    await listen(
+      t,
+      http.createServer((_, reply) => reply.end('host')),
+    ),
+  ]
+  const serve =
+    'const s = http.createServer((_, it) => it.end("mine")).listen(0, () => console.log(`${s.address().port}`))'
+  const own = (await follow(box.spawn('node', ['-e', serve]).stdout)(/(\d+)\n/))[1]
+  assert.equal(await succeeds(box.exec(`curl -f 0.0.0.0:${own}`)), 'mine')
+  await fails(box.exec(`curl -f 0.0.0.0:${port}`))
+  assert.equal(await succeeds(box.exec(`curl -f 0.0.0.0:${port}`, { policy: allowing(`0.0.0.0:${port}`) })), 'host')
 })
 
 test("an update opens and closes a port of the host's for a running shell", async (t) => {

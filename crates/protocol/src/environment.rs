@@ -43,6 +43,8 @@ pub struct Environment {
     pub is_powerless_root: bool,
     /// Whether `CORDON_PATH` gets a copy of `PATH`, from which the private home's `.profile` restores it.
     pub saves_path: bool,
+    /// Whether the policy lists `0.0.0.0`, which is then the host's and not the address of the command's own servers.
+    pub proxies_wildcard_address: bool,
     /// A folder to put at the front of PATH, whatever else sets it.
     pub first_on_path: Option<OsString>,
 }
@@ -76,6 +78,10 @@ impl Environment {
         variables.extend(
             proxy.into_iter().flat_map(ProxyAddress::variables).map(|(name, value)| (name.into(), value.into())),
         );
+        if proxy.is_some() {
+            let direct = if self.proxies_wildcard_address { LOOPBACK.into() } else { format!("{LOOPBACK},0.0.0.0") };
+            variables.extend(["NO_PROXY", "no_proxy"].map(|name| (name.into(), direct.as_str().into())));
+        }
         for (name, value) in &self.changes {
             match value {
                 Some(value) => variables.insert(name.into(), value.into()),
@@ -131,7 +137,6 @@ impl ProxyAddress {
             HTTP_PROXY_NAMES.map(|name| (name, format!("http://{login}localhost:{http_port}"))).into();
         variables
             .extend(["FTP_PROXY", "ftp_proxy"].map(|name| (name, format!("socks5h://{login}localhost:{socks_port}"))));
-        variables.extend(["NO_PROXY", "no_proxy"].map(|name| (name, LOOPBACK.to_owned())));
         variables.extend([
             ("RSYNC_PROXY", format!("{login}localhost:{socks_port}")),
             ("CLOUDSDK_PROXY_TYPE", "http".to_owned()),

@@ -97,6 +97,7 @@ pub fn build(policy: &Policy, context: &SandboxContext, overrides: &Overrides) -
     let is_root = config.run_as.map_or(rustix::process::geteuid().is_root(), |user| user.uid == 0);
     Environment {
         saves_path: config.user_tools && context.private_home.is_some(),
+        proxies_wildcard_address: config.network.allowed_domains.iter().any(|it| it.starts_with("0.0.0.0")),
         kept,
         defaults,
         changes,

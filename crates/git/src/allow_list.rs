@@ -39,10 +39,10 @@ const HARMLESS_KEYS: [(&str, &str); 23] = [
          logallrefupdates longpaths precomposeunicode preloadindex quotepath repositoryformatversion safecrlf \
          sparsecheckout sparsecheckoutcone symlinks trustctime untrackedcache whitespace",
     ),
-    ("diff", "algorithm colormoved context mnemonicprefix noprefix renamelimit renames"),
+    ("diff", "algorithm colormoved context mnemonicprefix noprefix renamelimit renames submodule"),
     ("extensions", "objectformat relativeworktrees worktreeconfig"),
     ("fetch", "parallel prune prunetags recursesubmodules writecommitgraph"),
-    ("gc", "auto autodetach autopacklimit"),
+    ("gc", "auto autodetach autopacklimit pruneexpire reflogexpire reflogexpireunreachable worktreepruneexpire"),
     ("http", "lowspeedlimit lowspeedtime postbuffer version"),
     ("init", "defaultbranch"),
     ("lfs", "fetchexclude fetchinclude repositoryformatversion"),

@@ -223,7 +223,7 @@ impl Vetter<'_> {
             return Err(denied(match setting.is("core", "hookspath") {
                 true => "core.hooksPath installs hooks. Install hooks outside the sandbox".to_owned(),
                 false => format!(
-                    "{} could make the host's git run a program. Set it outside the sandbox",
+                    "{} is not among the settings that are known to run no program. Set it outside the sandbox",
                     key.escape_debug()
                 ),
             }));

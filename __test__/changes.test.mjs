@@ -167,32 +167,55 @@ test("somebody else's work is left and named, unless forced", async (t) => {
   assert.deepEqual([read('both'), read('between'), read('mine'), exists('made')], ['old', 'useragain\n', 'user', false])
 })
 
-test("somebody else's version comes back if a command has removed it or moved it away", async (t) => {
-  const { read } = workspace(t, { moved: 'old', removed: 'old', displaced: 'old' })
+test('a moved file stays where it is if its old place cannot take it back', async (t) => {
+  const { read } = workspace(t, { edited: 'old', rewritten: 'old', denied: 'old', 'gone/f': 'old', plain: 'old' })
   const box = await tracked(t)
   const checkpoint = await box.checkpoint()
-  const theirs = ['displaced', 'made/added', 'made/edited', 'moved', 'new', 'removed']
-  await succeeds(box.exec('mkdir -m 750 made; for f in moved removed displaced new made/edited; do echo a > $f; done'))
-  for (const name of theirs) fs.writeFileSync(name, 'user')
-  await succeeds(box.exec('mv moved m; cp removed r; rm removed; mv displaced d; touch displaced; mv made elsewhere'))
-  await box.rename('new', 'n')
+  await succeeds(box.exec('mkdir made; for f in edited rewritten new; do echo agent > $f; done'))
+  for (const name of ['edited', 'rewritten', 'new', 'made/added']) fs.writeFileSync(name, 'user')
+  const moves = 'mv edited x; mv x 1; mv rewritten 2; sed -i s/u/U/ 2; mv made 3; mv denied 4; mv gone/f 5; mv plain 7'
+  await succeeds(box.exec(moves))
+  await box.rename('new', '6')
+  fs.rmdirSync('gone')
+  box.update({ filesystem: { denyWrite: ['denied'] } })
   const { conflicts } = await checkpoint.restore()
-  assert.deepEqual(short(conflicts), ['displaced', 'made', 'made/edited', 'moved', 'new', 'removed'])
-  assert.deepEqual(fs.readdirSync('.'), ['displaced', 'made', 'moved', 'new', 'removed'])
-  assert.deepEqual([theirs.map(read), fs.statSync('made').mode & 0o777], [theirs.map(() => 'user'), 0o750])
+  const kept = ['1', '2', '3/added', '4', '5', '6']
+  assert.deepEqual(kept.map(read), ['user', 'User', 'user', 'old', 'old', 'user'])
+  assert.ok(kept.every((name) => short(conflicts).includes(name)))
+  assert.deepEqual(fs.readdirSync('.'), ['1', '2', '3', '4', '5', '6', 'plain'])
+
   await checkpoint.restore({ force: true })
-  assert.deepEqual(fs.readdirSync('.').map(read), ['old', 'old', 'old'])
+  assert.deepEqual(fs.readdirSync('.'), ['4', '5', 'edited', 'plain', 'rewritten'])
+  await succeeds(box.exec('echo again > edited'))
+  assert.deepEqual([short((await checkpoint.restore()).restored), read('edited')], [['edited'], 'old'])
 })
 
-test('what is moved out of changes.ignore is moved back, unless the command made it', async (t) => {
-  const { work } = workspace(t, { 'app/cache/db': 'data', 'cache/deep/a': 'a', 'cache/b': 'b', '.env': 'key' })
-  const [before, box] = [snapshot(work), await tracked(t, { ignore: ['app/cache', 'cache', '.env'] })]
+test("what is moved out of changes.ignore is kept, unless it is the command's own", async (t) => {
+  const { read } = workspace(t, { 'app/cache/db': 'data', 'app/code': '', 'cache/b': 'b', '.env': 'key' })
+  const box = await tracked(t, { ignore: ['app/cache', 'cache', '.env'] })
   const checkpoint = await box.checkpoint()
   await box.rename('cache/b', 'b')
-  const built = await box.exec('sleep 0.05; echo new > cache/new; mv cache/new built')
-  assert.deepEqual(brief(built.changes), ['added built'])
-  await succeeds(box.exec('mv app app2 && mv .env env.bak && mv cache/deep/a a && rm -r cache'))
-  assert.deepEqual([(await checkpoint.restore()).conflicts, snapshot(work)], [[], before])
+  await succeeds(box.exec('sleep 0.05; echo new > cache/new; mv cache/new built; echo own > $TMPDIR/own'))
+  await succeeds(box.exec('mv app app2 && mv .env env.bak && mv $TMPDIR/own .'))
+  const { conflicts } = await checkpoint.restore()
+  assert.deepEqual(short(conflicts), ['app2', 'app2/cache', 'app2/cache/db', 'b', 'env.bak'])
+  assert.deepEqual(['app2/cache/db', 'b', 'env.bak', 'app/code'].map(read), ['data', 'b', 'key', ''])
+  assert.deepEqual(fs.readdirSync('.'), ['app', 'app2', 'b', 'cache', 'env.bak'])
+})
+
+test("a repository stays whole if somebody else has built on the commands' commit", async (t) => {
+  const { work } = workspace(t, { f: '' })
+  const git = (text) => `git -c user.name=n -c user.email=n@example.test ${text}`
+  await succeeds(run(`git init -q . && git add f && ${git('commit -qm first')}`))
+  const [before, box] = [snapshot(work), await tracked(t)]
+  for (const byUser of ['true', 'git branch saved', git('commit -q --allow-empty -m user')]) {
+    const { commandId } = await box.exec(`echo "${byUser}" >> f && ${git('commit -qam agent')}`)
+    await succeeds(run(byUser))
+    const { conflicts } = await box.undo(commandId)
+    if (byUser === 'true') assert.deepEqual([conflicts, snapshot(work)], [[], before])
+    else assert.ok(short(conflicts).includes('.git/objects'))
+    await succeeds(run('git fsck && git log --all -p'))
+  }
 })
 
 test('a dry run leaves what others wrote meanwhile, ends what it left running, and restores times', async (t) => {
@@ -200,13 +223,15 @@ test('a dry run leaves what others wrote meanwhile, ends what it left running, a
   fs.utimesSync('touched', 1000, 1000)
   const box = await tracked(t, {}, { processScope: 'sandbox' })
   const script = 'echo dry | tee byCommand byTool own; touch touched; sleep 60 & until [ -e go ]; do sleep 0.02; done'
-  const dry = box.exec(script, { undo: 'always' })
+  const namesake = box.start('echo; sleep 60', { commandId: 'dry' })
+  await namesake.wait()
+  const dry = box.exec(script, { undo: 'always', commandId: 'dry' })
   await until(() => read('own') === 'dry\n')
   await succeeds(box.exec('echo real >> byCommand'))
   await box.writeFile('byTool', 'real')
   await box.writeFile('go', '')
   const { undone, orphans } = await dry
-  assert.deepEqual([short(undone.conflicts), orphans, box.commands()], [['byCommand', 'byTool'], 1, []])
+  assert.deepEqual([short(undone.conflicts), orphans, box.commands().length], [['byCommand', 'byTool'], 1, 1])
   assert.deepEqual(['byCommand', 'byTool', 'own'].map(read), ['dry\nreal\n', 'real', ''])
   assert.equal(fs.statSync('touched').mtimeMs, 1e6)
 })

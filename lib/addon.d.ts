@@ -242,7 +242,7 @@ export class Sandbox {
   removeLayer(id: number): void
   commands(): import('../index.js').RunningCommand[]
   abort(run: number): boolean
-  killById(id: string): Promise<boolean>
+  killById(id: string, run?: number | undefined | null): Promise<boolean>
   checkpoint(): Promise<ChangeSet>
   changesOf(commandId: string): ChangeSet
   /** Throws unless the policy has `changes.track`. */

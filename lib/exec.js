@@ -11,14 +11,13 @@ const { Kept } = require('./kept.js')
 const ABORT = Symbol('abort')
 
 /**
- * @param {() => import('./sandbox.js').Child} start
+ * @param {import('./sandbox.js').Child} child
  * @param {import('../index.js').ExecOptions} options
  * @param {(exit: import('../index.js').Exit) => Promise<import('../index.js').Restored>} takeBack
  * @returns {ReturnType<import('../index.js').Sandbox['exec']>}
  */
-async function collect(start, { input, signal, onOutput, keepBytes, undo }, takeBack) {
+async function collect(child, { input, signal, onOutput, keepBytes, undo }, takeBack) {
   const kept = { stdout: new Kept(keepBytes), stderr: new Kept(keepBytes) }
-  const child = start()
   for (const name of /** @type {const} */ (['stdout', 'stderr'])) {
     child[name]?.on('data', (chunk) => kept[name].add(chunk))
     if (!onOutput) continue

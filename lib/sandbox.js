@@ -105,16 +105,13 @@ class Sandbox extends FileTools {
     options.signal?.throwIfAborted()
     const argv = typeof command === 'string' ? this.#inShell(command) : command
     if (options.undo) this.#native.ensureTracked()
-    return collect(
-      () =>
-        this.#start(argv, options, { stdio: [options.input === undefined ? 'ignore' : 'pipe', 'pipe', 'pipe'] }).child,
-      options,
-      async ({ commandId, orphans }) => {
-        // What it left running would go on changing files.
-        if (orphans > 0) await this.kill(commandId)
-        return this.undo(commandId)
-      },
-    )
+    const input = options.input === undefined ? 'ignore' : 'pipe'
+    const { child, run } = this.#start(argv, options, { stdio: [input, 'pipe', 'pipe'] })
+    return collect(child, options, async ({ commandId, orphans }) => {
+      // What it left running would go on changing files.
+      if (orphans > 0) await this.#native.killById(commandId, run)
+      return this.undo(commandId)
+    })
   }
 
   /** @type {Api['spawn']} */

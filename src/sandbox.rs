@@ -155,9 +155,9 @@ impl Sandbox {
     }
 
     #[napi(catch_unwind, ts_return_type = "Promise<boolean>")]
-    pub fn kill_by_id<'env>(&self, env: &'env Env, id: String) -> napi::Result<Object<'env>> {
+    pub fn kill_by_id<'env>(&self, env: &'env Env, id: String, run: Option<f64>) -> napi::Result<Object<'env>> {
         let runtime = self.state.runtime.clone();
-        self.later(env, move |inner| Ok(runtime.block_on(inner.kill_by_id(&id))))
+        self.later(env, move |inner| Ok(runtime.block_on(inner.kill_by_id(&id, run.map(|run| run as u64)))))
     }
 
     #[napi(catch_unwind, ts_return_type = "Promise<ChangeSet>")]

@@ -36,6 +36,8 @@ pub enum Record {
     InodeAfter(Status),
     /// The last record. A journal without it was cut short by a kill.
     End,
+    /// What was at `from` is about to be renamed to `to`. Only `to` is sure to have records of its own.
+    Moved { from: OsString, to: OsString },
 }
 
 /// What `lstat` and `readlink` say of a path.
@@ -103,8 +105,17 @@ pub struct Tracking {
 impl Tracking {
     /// Whether a change to `path` is recorded.
     pub fn covers(&self, path: &Path) -> bool {
+        !self.ignored.covers(path) && !self.is_own(path)
+    }
+
+    /// Whether `path` is the user's, and yet not recorded.
+    pub fn ignores(&self, path: &Path) -> bool {
+        self.ignored.covers(path) && !self.is_own(path)
+    }
+
+    fn is_own(&self, path: &Path) -> bool {
         let depth_in = |set: &PathSet| set.deepest(path).map(|hit| hit.depth);
-        !self.ignored.covers(path) && depth_in(&self.own).is_none_or(|own| depth_in(&self.writable) > Some(own))
+        depth_in(&self.own).is_some_and(|own| depth_in(&self.writable) <= Some(own))
     }
 }
 

@@ -41,17 +41,12 @@ pub fn diff(history: &History<'_>, base: &Path) -> io::Result<String> {
             continue;
         };
         let present = tree::status(path)?;
-        let size = [&old.before.status, &present]
-            .into_iter()
-            .flatten()
-            .filter(|it| it.kind == Kind::File)
-            .map(|it| it.size)
-            .sum();
+        let size =
+            [&old.before, &present].into_iter().flatten().filter(|it| it.kind == Kind::File).map(|it| it.size).sum();
         room = room.checked_sub(size).ok_or_else(|| io::Error::other("the changed files are over 256 MiB together"))?;
         let open_present = || Entry::at(path)?.open(present.as_ref().ok_or(io::ErrorKind::NotFound)?, OFlags::RDONLY);
-        let before = read(&old.before.status, || {
-            old.before.contents.map_or_else(open_present, |number| history.versions.open(number))
-        })?;
+        let before =
+            read(&old.before, || old.contents.map_or_else(open_present, |number| history.versions.open(number)))?;
         match (before, read(&present, open_present)?) {
             (before, after) if before == after => {}
             // To git, a change between a file and a link is a deletion and a creation.

@@ -23,26 +23,20 @@ pub struct History<'a> {
     pub paths: BTreeMap<PathBuf, PathHistory>,
     /// How commands last left each file that has several names.
     pub inodes: HashMap<Inode, Status>,
-}
-
-/// What was at a path at one moment.
-#[derive(Clone)]
-pub struct Version {
-    pub status: Option<Status>,
-    /// The number of its saved contents. A file has none if only its attributes were changed.
-    pub contents: Option<u64>,
+    /// From each path that was renamed to the paths that it was renamed to.
+    pub moves: HashMap<PathBuf, Vec<PathBuf>>,
+    /// The time of the first record.
+    pub started: SystemTime,
 }
 
 /// One path, from the first of the segments to the last.
 pub struct PathHistory {
-    pub before: Version,
+    pub before: Option<Status>,
+    /// The number of its old contents. A file has none if only its attributes were changed.
+    pub contents: Option<u64>,
     last: LastState,
     /// Somebody else changed it between two of the segments, or during one.
-    has_foreign_change: bool,
-    /// How somebody else last left it, where the commands went on from there.
-    foreign: Option<Box<Version>>,
-    /// How it was when it was last seen as a folder.
-    pub as_folder: Option<Box<Version>>,
+    pub has_foreign_change: bool,
     /// The segments that have touched it and not yet said how they left it.
     open_in: HashSet<u64>,
 }
@@ -74,7 +68,7 @@ pub enum ChangeKind {
 impl<'a> History<'a> {
     /// Reads the journals of `segments`, and merges their records by time. `others` were written meanwhile, and what
     /// they record counts as somebody else's work.
-    pub fn load(versions: &'a Versions, segments: &[u64], others: &[u64]) -> io::Result<Self> {
+    pub fn load(versions: &'a Versions, segments: &[u64], others: &HashSet<u64>) -> io::Result<Self> {
         let mut records = Vec::new();
         for &number in segments.iter().chain(others) {
             let journal = versions.run.journal(number);
@@ -87,16 +81,12 @@ impl<'a> History<'a> {
             }
         }
         records.sort_by_key(|(time, ..)| *time);
-        let (mut merge, others) = (Merge::default(), others.iter().collect::<HashSet<_>>());
+        let first = records.iter().find(|(_, segment, ..)| !others.contains(segment));
+        let (started, mut merge) = (first.map_or_else(SystemTime::now, |(time, ..)| *time), Merge::default());
         for (_, segment, end, record) in records {
             if others.contains(&segment) { merge.apply_foreign(record) } else { merge.apply(segment, end, record) }
         }
-        Ok(Self { versions, paths: merge.paths, inodes: merge.inodes })
-    }
-
-    /// The files and links that the commands left at some recorded path.
-    pub fn inodes_left(&self) -> HashSet<Inode> {
-        self.paths.iter().filter_map(|(path, history)| Some(history.after(path)?.inode)).collect()
+        Ok(Self { versions, paths: merge.paths, inodes: merge.inodes, moves: merge.moves, started })
     }
 
     /// The paths that the commands left other than they found them, each with how they left it.
@@ -117,9 +107,9 @@ impl<'a> History<'a> {
             if whole_folder.is_some_and(|folder| path.starts_with(folder)) {
                 continue;
             }
-            let [was_directory, is_directory] = [&history.before.status, &after].map(is_directory);
+            let [was_directory, is_directory] = [&history.before, &after].map(is_directory);
             whole_folder = (was_directory != is_directory).then_some(path);
-            let (kind, is_directory) = match (&history.before.status, &after) {
+            let (kind, is_directory) = match (&history.before, &after) {
                 (None, _) => (ChangeKind::Added, is_directory),
                 (_, None) => (ChangeKind::Deleted, was_directory),
                 _ => (ChangeKind::Modified, is_directory),
@@ -132,9 +122,9 @@ impl<'a> History<'a> {
 
     /// Whether `status`, which is or was that of `path`, has the type, the mode and the contents that it first had.
     pub fn is_as_before(&self, path: &Path, history: &PathHistory, status: Option<&Status>) -> bool {
-        match (&history.before.status, status) {
+        match (&history.before, status) {
             (Some(before), Some(status)) if (&before.kind, before.mode) == (&status.kind, status.mode) => {
-                let Some(contents) = history.before.contents else { return true };
+                let Some(contents) = history.contents else { return true };
                 // Equal times prove nothing, since a command can set them. Once the file has gone, they are all there is.
                 before.size == status.size && self.has_contents(path, status, contents).unwrap_or(before == status)
             }
@@ -155,31 +145,10 @@ impl PathHistory {
         !self.has_foreign_change && self.last.accounts_for(present.map(|(status, _)| status), present.map(|it| it.1))
     }
 
-    /// Somebody else's version of the path, if the commands have since removed it or moved it away. Taking their work
-    /// back would then leave no copy of it. `inodes_left` is from [`History::inodes_left`].
-    pub fn displaced_version(
-        &self,
-        present: Option<&(Status, SystemTime)>,
-        inodes_left: &HashSet<Inode>,
-    ) -> Option<&Version> {
-        let status = present.map(|(status, _)| status);
-        let is_displaced = |theirs: &Status| {
-            status.is_none_or(|status| status.inode != theirs.inode && inodes_left.contains(&theirs.inode))
-        };
-        let version = self.foreign.as_deref().filter(|version| version.status.as_ref().is_some_and(is_displaced));
-        version.filter(|_| self.last.accounts_for(status, present.map(|it| it.1)))
-    }
-
-    fn note_folder(&mut self, status: &Option<Status>) {
-        if is_directory(status) {
-            self.as_folder = Some(Box::new(Version { status: status.clone(), contents: None }));
-        }
-    }
-
     fn after(&self, path: &Path) -> Option<Status> {
         match &self.last {
             LastState::Known(status) => status.clone(),
-            LastState::Until(_) => tree::status(path).unwrap_or_else(|_| self.before.status.clone()),
+            LastState::Until(_) => tree::status(path).unwrap_or_else(|_| self.before.clone()),
         }
     }
 }
@@ -201,6 +170,7 @@ impl LastState {
 struct Merge {
     paths: BTreeMap<PathBuf, PathHistory>,
     inodes: HashMap<Inode, Status>,
+    moves: HashMap<PathBuf, Vec<PathBuf>>,
     /// For each file with several names: those that are recorded. The first has its oldest version.
     names: HashMap<Inode, Vec<PathBuf>>,
     /// For each segment that has not ended: the files that it has touched, by any name.
@@ -218,11 +188,14 @@ impl Merge {
                 status.iter().for_each(|status| self.update_other_names(status));
                 if let Some(history) = self.paths.get_mut(Path::new(&path)) {
                     history.open_in.remove(&segment);
-                    history.note_folder(&status);
+                    // After a forced restore, nobody else's work is left there.
+                    let is_back = history.before.as_ref().zip(status.as_ref()).is_some_and(|(a, b)| a.is_unchanged(b));
+                    history.has_foreign_change &= !is_back;
                     history.last = LastState::Known(status);
                 }
             }
             Record::InodeAfter(status) => self.update_other_names(&status),
+            Record::Moved { from, to } => self.moves.entry(from.into()).or_default().push(to.into()),
             Record::End => drop(self.in_use.remove(&segment)),
             Record::Start { .. } => {}
         }
@@ -241,18 +214,17 @@ impl Merge {
         // The number of a removed link or folder is soon given to a file, so only files are compared.
         let inode_of = |status: &Option<Status>| status.as_ref().filter(|it| it.kind == Kind::File).map(|it| it.inode);
         let inode = inode_of(&status);
-        let is_of_inode = |history: &PathHistory| inode.is_some() && inode_of(&history.before.status) == inode;
+        let is_of_inode = |history: &PathHistory| inode.is_some() && inode_of(&history.before) == inode;
         let other_names = inode.and_then(|inode| self.names.get(&inode)).cloned().unwrap_or_default();
         // An earlier record of only the attributes gets the contents now.
         for name in other_names.iter().chain([&path]) {
             if let Some(history) = self.paths.get_mut(name).filter(|history| is_of_inode(history)) {
-                history.before.contents = history.before.contents.or(contents);
+                history.contents = history.contents.or(contents);
             }
         }
         let oldest = other_names.iter().filter_map(|name| self.paths.get(name)).find(|history| is_of_inode(history));
-        let found = Version { status: status.clone(), contents };
-        let before = oldest.map_or(&found, |history| &history.before).clone();
-        if let Some(inode) = inode.filter(|_| before.status.as_ref().is_some_and(|before| before.links > 1)) {
+        let (before, contents) = oldest.map_or((status.clone(), contents), |it| (it.before.clone(), it.contents));
+        if let Some(inode) = inode.filter(|_| before.as_ref().is_some_and(|before| before.links > 1)) {
             self.names.entry(inode).or_default().push(path.clone());
         }
 
@@ -263,19 +235,12 @@ impl Merge {
             let Some(history) = self.paths.get_mut(name).filter(|history| history.open_in.is_empty()) else { continue };
             let is_same_file = matches!(&history.last, LastState::Known(Some(last)) if Some(last.inode) == inode);
             let is_comparable = if is_same_file { !is_in_use } else { *name == path };
-            if is_comparable && !history.last.accounts_for(status.as_ref(), None) {
-                (history.has_foreign_change, history.foreign) = (true, Some(Box::new(found.clone())));
-            }
+            history.has_foreign_change |= is_comparable && !history.last.accounts_for(status.as_ref(), None);
         }
 
         let last = LastState::Until(end);
-        let (has_foreign_change, foreign, as_folder, open_in) = Default::default();
-        let first = PathHistory { before, last, has_foreign_change, foreign, as_folder, open_in };
-        let history = self.paths.entry(path).or_insert(first);
-        if let Some(foreign) = history.foreign.as_mut().filter(|foreign| inode_of(&foreign.status) == inode) {
-            foreign.contents = foreign.contents.or(contents);
-        }
-        history.note_folder(&status);
+        let first = || PathHistory { before, contents, last, has_foreign_change: false, open_in: HashSet::new() };
+        let history = self.paths.entry(path).or_insert_with(first);
         history.open_in.insert(segment);
         history.last = LastState::Until(end);
     }

@@ -11,6 +11,7 @@
 //!
 //! Commands control the tree, so every access to it goes through [`tree`], which follows no link.
 
+mod choice;
 pub mod diff;
 pub mod history;
 pub mod location;

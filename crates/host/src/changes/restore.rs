@@ -3,7 +3,7 @@
 //! A restore is recorded in a segment of its own, ahead of each step. So one that is killed can be run again: what it
 //! left half done counts as the commands' own work.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -12,7 +12,8 @@ use cordon_protocol::journal::{Inode, Intent, Kind, Status};
 use rustix::fs::{self, AtFlags, Gid, Mode, OFlags, Timespec, Timestamps, UTIME_OMIT, Uid};
 use serde::{Deserialize, Serialize};
 
-use super::history::{History, PathHistory, Version, is_directory};
+use super::choice::Choice;
+use super::history::{History, PathHistory, is_directory};
 use super::segment::Segment;
 use super::tree::{self, Entry};
 
@@ -30,7 +31,7 @@ pub struct RestoreOptions {
 #[derive(Debug, Default, Serialize)]
 pub struct Restored {
     pub restored: Vec<String>,
-    /// Not put back, since somebody else has changed them or the policy now denies them.
+    /// Left alone, for the sake of somebody else's work or because the policy now denies them.
     pub conflicts: Vec<String>,
 }
 
@@ -47,9 +48,7 @@ pub struct Restore<'a> {
 struct Progress<'a> {
     restore: &'a Restore<'a>,
     segment: &'a mut Segment,
-    /// The paths to put back, each with the version that it gets and with what is there now.
-    pending: BTreeMap<&'a Path, (&'a Version, Option<Status>)>,
-    conflicts: BTreeSet<PathBuf>,
+    choice: Choice<'a>,
     /// The mode that each folder gets at the end. Until then its owner may change its entries.
     folder_modes: BTreeMap<PathBuf, u32>,
     /// A restored name of each file that had several.
@@ -58,8 +57,8 @@ struct Progress<'a> {
 
 impl Restore<'_> {
     pub fn run(&self, segment: &mut Segment) -> io::Result<Restored> {
-        let (pending, conflicts, folder_modes, first_names) = Default::default();
-        let mut progress = Progress { restore: self, segment, pending, conflicts, folder_modes, first_names };
+        let (choice, folder_modes, first_names) = Default::default();
+        let mut progress = Progress { restore: self, segment, choice, folder_modes, first_names };
         let done = progress.choose().and_then(|()| progress.remove()).and_then(|()| progress.create());
         progress.close_folders().and(done)?;
         Ok(progress.summary())
@@ -76,61 +75,42 @@ impl Restore<'_> {
 impl<'a> Progress<'a> {
     fn choose(&mut self) -> io::Result<()> {
         let Restore { history: all, options, is_denied, .. } = self.restore;
-        let inodes_left = all.inodes_left();
         for (path, history) in &all.paths {
             let present = tree::status_and_change_time(path).map_err(naming(path))?;
             let status = present.as_ref().map(|(status, _)| status.clone());
             let is_own_work = history.is_own_work(present.as_ref());
-            let displaced = history.displaced_version(present.as_ref(), &inodes_left).filter(|_| !options.force);
-            let differs = || {
-                !all.is_as_before(path, history, status.as_ref())
-                    || is_own_work && differs_in_links_or_time(history, &status)
-            };
             let is_due = self.restore.includes(path, history)
-                && (displaced.is_some() || differs() && (is_own_work || all.was_changed(path, history)));
+                && (!all.is_as_before(path, history, status.as_ref())
+                    || is_own_work && differs_in_links_or_time(history, &status))
+                && (is_own_work || all.was_changed(path, history));
             let may_restore = (is_own_work || options.force) && !is_denied(path);
             if let Some(folder) = status.as_ref().filter(|status| status.kind == Kind::Directory) {
                 self.open_folder(path, folder).map_err(naming(path))?;
             }
             if is_due && may_restore {
-                self.pending.insert(path, (&history.before, status));
+                self.choice.pending.insert(path, (history, status));
             } else if is_due {
-                self.conflicts.insert(path.clone());
-                self.pending.extend(displaced.filter(|_| !is_denied(path)).map(|it| (path.as_path(), (it, status))));
+                self.choice.conflicts.insert(path.clone());
             }
         }
-        if options.force { Ok(()) } else { self.keep_needed_folders() }
-    }
-
-    /// Somebody else's file may belong in a folder that the commands made. That folder then stays, or is made again.
-    fn keep_needed_folders(&mut self) -> io::Result<()> {
-        let coming_back = self.pending.iter().filter(|(_, (version, _))| version.status.is_some());
-        let mut folders: Vec<&Path> = coming_back.filter_map(|(path, _)| path.parent()).collect();
-        while let Some(folder) = folders.pop() {
-            let Some((folder, history)) = self.restore.history.paths.get_key_value(folder) else { continue };
-            let is_needed = !is_directory(&history.before.status) && !self.conflicts.contains(folder);
-            let Some(version) = history.as_folder.as_deref().filter(|_| is_needed) else { continue };
-            let present = tree::status_and_change_time(folder).map_err(naming(folder))?;
-            if history.is_own_work(present.as_ref()) && !(self.restore.is_denied)(folder) {
-                self.pending.insert(folder, (version, present.map(|(status, _)| status)));
-                self.conflicts.insert(folder.clone());
-                folders.extend(folder.parent());
-            }
+        if !options.force {
+            self.choice.keep_git_objects_in_use(all)?;
         }
+        self.choice.keep_what_cannot_move_back(all, options.force);
         Ok(())
     }
 
     /// Removes, deepest first, whatever cannot be turned into the old version where it is.
     fn remove(&mut self) -> io::Result<()> {
-        for path in self.pending.keys().rev().copied().collect::<Vec<_>>() {
-            let Some((version, Some(present))) = self.pending.get(path).cloned() else { continue };
-            if version.status.as_ref().is_some_and(|before| can_stay(before, version.contents, &present)) {
+        for path in self.choice.pending.keys().rev().copied().collect::<Vec<_>>() {
+            let Some((history, Some(present))) = self.choice.pending.get(path).cloned() else { continue };
+            if history.before.as_ref().is_some_and(|before| can_stay(before, history.contents, &present)) {
                 continue;
             }
             if self.remove_one(path, &present).map_err(naming(path))? {
-                self.pending.insert(path, (version, None));
+                self.choice.pending.insert(path, (history, None));
             } else {
-                self.give_up(path);
+                self.choice.give_up(path);
             }
         }
         Ok(())
@@ -142,7 +122,7 @@ impl<'a> Progress<'a> {
         let inside = if present.kind == Kind::Directory { entry.list(present)? } else { Vec::new() };
         let inside: Vec<PathBuf> = inside.iter().map(|name| path.join(name)).collect();
         if !inside.is_empty() && !self.restore.options.force {
-            self.conflicts.extend(inside);
+            self.choice.conflicts.extend(inside);
             return Ok(false);
         }
         let mut doomed = Vec::new();
@@ -164,14 +144,14 @@ impl<'a> Progress<'a> {
     fn create(&mut self) -> io::Result<()> {
         // What is there comes first, so that a file is recorded before it is written through a name that was missing.
         let (there, missing): (Vec<_>, Vec<_>) =
-            self.pending.clone().into_iter().partition(|(_, (_, it))| it.is_some());
-        for (path, (version, present)) in there.into_iter().chain(missing) {
-            let Some(before) = &version.status else { continue };
-            match self.create_one(path, before, version.contents, present.as_ref()) {
+            self.choice.pending.clone().into_iter().partition(|(_, (_, it))| it.is_some());
+        for (path, (history, present)) in there.into_iter().chain(missing) {
+            let Some(before) = &history.before else { continue };
+            match self.create_one(path, before, history.contents, present.as_ref()) {
                 Ok(()) => {}
                 // Somebody has taken the name, or its folder.
                 Err(error) if tree::is_dead_end(&error) || error.kind() == io::ErrorKind::AlreadyExists => {
-                    self.give_up(path)
+                    self.choice.give_up(path)
                 }
                 Err(error) => return Err(naming(path)(error)),
             }
@@ -276,21 +256,16 @@ impl<'a> Progress<'a> {
         self.segment.record(path, if is_saved { intent } else { Intent::SetAttributes })
     }
 
-    fn give_up(&mut self, path: &Path) {
-        self.pending.remove(path);
-        self.conflicts.insert(path.to_owned());
-    }
-
     /// As in a list of changes, a folder that came or went whole is one entry.
     fn summary(&self) -> Restored {
         let (mut restored, mut whole_folder) = (Vec::new(), None);
-        for (&path, (version, present)) in self.pending.iter().filter(|(path, _)| !self.conflicts.contains(**path)) {
+        for (&path, (history, present)) in &self.choice.pending {
             if whole_folder.is_none_or(|folder| !path.starts_with(folder)) {
-                whole_folder = (!is_directory(&version.status) || present.is_none()).then_some(path);
+                whole_folder = (!is_directory(&history.before) || present.is_none()).then_some(path);
                 restored.push(path.display().to_string());
             }
         }
-        Restored { restored, conflicts: self.conflicts.iter().map(|path| path.display().to_string()).collect() }
+        Restored { restored, conflicts: self.choice.conflicts.iter().map(|path| path.display().to_string()).collect() }
     }
 }
 
@@ -304,14 +279,14 @@ fn can_stay(before: &Status, contents: Option<u64>, present: &Status) -> bool {
 /// Whether a file with the right contents is still wrong: it has another time, or no longer shares its inode with its
 /// other names.
 fn differs_in_links_or_time(history: &PathHistory, present: &Option<Status>) -> bool {
-    history.before.status.as_ref().zip(present.as_ref()).is_some_and(|(before, present)| {
+    history.before.as_ref().zip(present.as_ref()).is_some_and(|(before, present)| {
         let has_lost_a_link = before.inode != present.inode && (before.links > 1 || present.links > 1);
         before.kind == Kind::File && (has_lost_a_link || before.modified != present.modified)
     })
 }
 
 fn is_missing_folder(path: &Path, history: &PathHistory) -> bool {
-    is_directory(&history.before.status) && !tree::status(path).is_ok_and(|status| is_directory(&status))
+    is_directory(&history.before) && !tree::status(path).is_ok_and(|status| is_directory(&status))
 }
 
 fn set_attributes(file: &File, before: &Status) -> io::Result<()> {

@@ -88,16 +88,16 @@ impl Segment {
 
     /// Records both names of one file or folder that is about to be moved.
     pub fn record_move(&mut self, from: &Path, to: &Path, tracking: &Tracking) -> io::Result<()> {
-        if tracking.covers(from) {
-            self.record(from, Intent::Move)?;
-        } else if tracking.ignored.covers(from) && tracking.covers(to) && !self.is_new(from) {
-            // A restore empties the new place, so it has to be able to put this back, in its folders.
-            for folder in from.ancestors().skip(1).take_while(|folder| tracking.ignored.covers(folder)) {
-                self.record(folder, Intent::SetAttributes)?;
+        for (path, intent) in [(from, Intent::Move), (to, Intent::Remove)] {
+            if tracking.covers(path) {
+                self.record(path, intent)?;
             }
-            self.record(from, Intent::Move)?;
         }
-        if tracking.covers(to) { self.record(to, Intent::Remove) } else { Ok(()) }
+        // What a command has just built in an ignored folder is its own work.
+        if tracking.covers(to) && (tracking.covers(from) || tracking.ignores(from) && !self.is_new(from)) {
+            self.append(&Record::Moved { from: from.into(), to: to.into() })?;
+        }
+        Ok(())
     }
 
     /// Whether `path` was created after this segment began. False where the file system does not say.

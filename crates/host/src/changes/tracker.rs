@@ -121,7 +121,7 @@ impl Tracker {
             Span::Command(first) => self.index.lock().overlapping.get(&first).cloned(),
             Span::Since(_) => None,
         };
-        read(&self.history(span, end, &Vec::from_iter(overlapping.unwrap_or_default()))?)
+        read(&self.history(span, end, &overlapping.unwrap_or_default())?)
     }
 
     pub fn restore(
@@ -141,7 +141,7 @@ impl Tracker {
         })
     }
 
-    fn history(&self, span: Span, end: u64, others: &[u64]) -> io::Result<History<'_>> {
+    fn history(&self, span: Span, end: u64, others: &HashSet<u64>) -> io::Result<History<'_>> {
         let (Span::Command(first) | Span::Since(first)) = span;
         let is_in_span = |(_, owner): &(&u64, &u64)| span == Span::Since(first) || **owner == first;
         let index = self.index.lock();
@@ -196,7 +196,7 @@ impl TrackedCommand {
             *self.owner.lock() = (next_id.to_owned(), first.number);
             Ok(first)
         })?;
-        Ok(self.tracker.history(Span::Command(owner), end, &[])?.changes())
+        Ok(self.tracker.history(Span::Command(owner), end, &HashSet::new())?.changes())
     }
 
     /// Returns the command's changes. Its processes must all be dead.
@@ -206,6 +206,6 @@ impl TrackedCommand {
         let (finished, owner) = (self.recording.finish(), self.owner.lock().1);
         self.tracker.index.lock().open.remove(&owner);
         finished?;
-        Ok(self.tracker.history(Span::Command(owner), u64::MAX, &[])?.changes())
+        Ok(self.tracker.history(Span::Command(owner), u64::MAX, &HashSet::new())?.changes())
     }
 }

@@ -67,10 +67,10 @@ impl Commands {
         sharing.any(|command| command.init.get().is_some_and(|init| pids.contains(init)))
     }
 
-    /// Ends the commands with this id, and what they left running. Resolves when they are gone, to whether there were any.
-    pub async fn kill_by_id(&self, id: &str) -> bool {
+    /// Ends the commands that `is_meant` picks, and what they left running. Resolves when they are gone, to whether there were any.
+    pub async fn end(&self, is_meant: impl Fn(&Command) -> bool) -> bool {
         let mut found = self.running.borrow().clone();
-        found.retain(|_, command| command.id == id);
+        found.retain(|_, command| is_meant(command));
         found.values().for_each(|command| command.order(Order::Abort));
         let _ = self.running.subscribe().wait_for(|running| found.keys().all(|key| !running.contains_key(key))).await;
         !found.is_empty()

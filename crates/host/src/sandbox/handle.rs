@@ -205,9 +205,9 @@ impl Sandbox {
         self.commands.of_run(run).map(|command| command.order(Order::Abort)).count() > 0
     }
 
-    /// The same by the command's id, also for what it left running. Resolves when all of that is gone.
-    pub async fn kill_by_id(&self, id: &str) -> bool {
-        self.commands.kill_by_id(id).await
+    /// The same for all with this id, or only for the one that is `run`. Resolves when all their processes are gone.
+    pub async fn kill_by_id(&self, id: &str, run: Option<u64>) -> bool {
+        self.commands.end(|command| command.id == id && run.is_none_or(|run| command.run == run)).await
     }
 
     /// Takes the network from running commands, and removes the private folders.

@@ -128,14 +128,20 @@ impl Recorder {
         {
             return Ok(());
         }
-        let appended = Record::Before { path: path.into(), status: None, contents: None }.append_to(journal);
+        self.append(journal, path, &Record::Before { path: path.into(), status: None, contents: None })?;
+        self.recorded.lock().intents.insert(path.clone(), Intent::Remove);
+        Ok(())
+    }
+
+    /// `path` is what a refusal names.
+    fn append(&self, journal: &File, path: &Path, record: &Record) -> Result {
+        let appended = record.append_to(journal).map_err(|error| unrecorded(path, error))?;
         let mut recorded = self.recorded.lock();
-        recorded.unchecked_bytes += appended.map_err(|error| unrecorded(path, error))?;
+        recorded.unchecked_bytes += appended;
         if recorded.unchecked_bytes >= BYTES_BETWEEN_CHECKS {
             self.ask(path, &SaveRequest::Room(recorded.unchecked_bytes))?;
             recorded.unchecked_bytes = 0;
         }
-        recorded.intents.insert(path.clone(), Intent::Remove);
         Ok(())
     }
 
@@ -143,17 +149,17 @@ impl Recorder {
         let rename = |from: &Entry, to: &Entry| {
             self.ask(&from.path, &SaveRequest::Rename { from: (&from.path).into(), to: (&to.path).into() })
         };
-        let leaves_ignored = self.tracking.ignored.covers(&from.path) && self.tracking.covers(&to.path);
+        let leaves_ignored = self.tracking.ignores(&from.path) && self.tracking.covers(&to.path);
         if flags.contains(RenameFlags::EXCHANGE) {
             self.save(&to.path, Intent::Move).and_then(|()| rename(from, to)).and_then(|()| rename(to, from))?;
         } else if from.kind()? == FileType::Directory || leaves_ignored {
             rename(from, to)?;
         } else {
             self.save(&from.path, Intent::Move)?;
-            if to.kind().is_err() {
-                return self.new_name(journal, to);
+            if to.kind().is_err() { self.new_name(journal, to) } else { self.save(&to.path, Intent::Remove) }?;
+            if self.tracking.covers(&from.path) && self.tracking.covers(&to.path) {
+                self.append(journal, &to.path, &Record::Moved { from: (&from.path).into(), to: (&to.path).into() })?;
             }
-            self.save(&to.path, Intent::Remove)?;
         }
         Ok(())
     }

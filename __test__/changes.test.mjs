@@ -190,6 +190,18 @@ test('a moved file stays where it is if its old place cannot take it back', asyn
   assert.deepEqual([short((await checkpoint.restore()).restored), read('edited')], [['edited'], 'old'])
 })
 
+test("a name is not linked again to a file that holds somebody else's edit", async (t) => {
+  const { read } = workspace(t, { first: 'old' })
+  fs.linkSync('first', 'second')
+  const box = await tracked(t)
+  const checkpoint = await box.checkpoint()
+  await succeeds(box.exec('mv first moved'))
+  fs.writeFileSync('moved', 'user')
+  await succeeds(box.exec('mv moved again'))
+  await checkpoint.restore()
+  assert.deepEqual(['first', 'second', 'again'].map(read), ['old', 'user', 'user'])
+})
+
 test("what is moved out of changes.ignore is kept, unless it is the command's own", async (t) => {
   const { read } = workspace(t, { 'app/cache/db': 'data', 'app/code': '', 'cache/b': 'b', '.env': 'key' })
   const box = await tracked(t, { ignore: ['app/cache', 'cache', '.env'] })

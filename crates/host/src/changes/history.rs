@@ -21,7 +21,7 @@ pub struct History<'a> {
     pub versions: &'a Versions,
     /// Each folder comes before what is in it.
     pub paths: BTreeMap<PathBuf, PathHistory>,
-    /// How commands last left each file that has several names.
+    /// How commands last left each file that has several names, unless somebody else has changed it too.
     pub inodes: HashMap<Inode, Status>,
     /// From each path that was renamed to the paths that it was renamed to.
     pub moves: HashMap<PathBuf, Vec<PathBuf>>,
@@ -86,6 +86,7 @@ impl<'a> History<'a> {
         for (_, segment, end, record) in records {
             if others.contains(&segment) { merge.apply_foreign(record) } else { merge.apply(segment, end, record) }
         }
+        merge.inodes.retain(|inode, _| !merge.changed_by_others.contains(inode));
         Ok(Self { versions, paths: merge.paths, inodes: merge.inodes, moves: merge.moves, started })
     }
 
@@ -173,6 +174,7 @@ struct Merge {
     moves: HashMap<PathBuf, Vec<PathBuf>>,
     /// For each file with several names: those that are recorded. The first has its oldest version.
     names: HashMap<Inode, Vec<PathBuf>>,
+    changed_by_others: HashSet<Inode>,
     /// For each segment that has not ended: the files that it has touched, by any name.
     in_use: HashMap<u64, HashSet<Inode>>,
 }
@@ -235,7 +237,10 @@ impl Merge {
             let Some(history) = self.paths.get_mut(name).filter(|history| history.open_in.is_empty()) else { continue };
             let is_same_file = matches!(&history.last, LastState::Known(Some(last)) if Some(last.inode) == inode);
             let is_comparable = if is_same_file { !is_in_use } else { *name == path };
-            history.has_foreign_change |= is_comparable && !history.last.accounts_for(status.as_ref(), None);
+            if is_comparable && !history.last.accounts_for(status.as_ref(), None) {
+                history.has_foreign_change = true;
+                self.changed_by_others.extend(inode);
+            }
         }
 
         let last = LastState::Until(end);

@@ -30,6 +30,8 @@ test('a secret is encoded as its body needs', async (t) => {
     '<a>real/se+cret &quot;x&quot;&amp;&lt;y&gt;</a>',
   )
   assert.equal(await sent('-H "Content-Type: text/plain" -d "a=$TOKEN"'), `a=${REAL}`)
+  assert.equal(await sent('-H "Content-Type: text/plain" -d "[a] $TOKEN"'), `[a] ${REAL}`)
+  assert.equal(JSON.parse(await sent('-H "Content-Type: text/plain" -d "{\\"a\\":\\"$TOKEN\\"}"')).a, REAL)
   assert.equal(await sent('--json "$TOKEN"'), REAL)
 })
 

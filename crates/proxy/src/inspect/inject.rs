@@ -83,6 +83,7 @@ async fn swaps_for_body(swaps: &Swaps, headers: &HeaderMap, body: &mut Held) -> 
         "application/x-www-form-urlencoded" => Encoding::Percent,
         other if other.contains("json") && !is_grpc(headers) => Encoding::Json,
         other if other.ends_with("/xml") || other.ends_with("+xml") => Encoding::Xml,
+        "text/plain" => Encoding::Plain,
         _ => return Ok(swaps.clone()),
     };
     if content_length(headers).is_some() && body.blocks().is_empty() {
@@ -92,6 +93,9 @@ async fn swaps_for_body(swaps: &Swaps, headers: &HeaderMap, body: &mut Held) -> 
     Ok(swaps.encoded(match start.trim_ascii_start() {
         // The body is the secret itself, such as a masked file, and not a document that holds one.
         start if swaps.match_start_of(start) => Encoding::Plain,
+        // `fetch` calls every string plain text, in which other brackets are too common to mean anything.
+        [b'{', b'"', ..] => Encoding::Json,
+        _ if matches!(declared, Encoding::Plain) => declared,
         // curl calls every body a form unless it is told otherwise.
         [b'{' | b'[', ..] => Encoding::Json,
         [b'<', ..] => Encoding::Xml,

@@ -106,8 +106,10 @@ test('--expose serves a port on the host while the command runs', async (t) => {
   defer(t, () => child.kill('SIGKILL'))
   await follow(child.stdout)(/up/)
   for (const port of [41871, 41872]) assert.equal(await succeeds(run(`curl -fsS http://127.0.0.1:${port}/`)), 'served')
-  const taken = await cordon('--expose', '41872:1', 'echo ran')
-  assert.deepEqual([taken.exitCode, taken.stdout, /port 41872.*in use/.test(taken.stderr)], [125, '', true])
+  for (const ports of ['41872:1', '41872']) {
+    const taken = await cordon('--expose', ports, 'echo ran')
+    assert.deepEqual([taken.exitCode, taken.stdout, /port 41872.*in use/.test(taken.stderr)], [125, '', true])
+  }
 })
 
 test('a failed command is told what was refused and what allows it, and srt stays quiet', async (t) => {

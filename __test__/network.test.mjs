@@ -207,7 +207,7 @@ test('a client of an exposed port waits for a server that is still starting', as
   workspace(t)
   const box = await sandbox(t)
   const serve = `const server = require('http').createServer((_, out) => out.end('late'))
-    process.stdin.on('data', () => server.listen(41873, '127.0.0.1')); console.log('ready')`
+    process.stdin.on('data', () => server.listen(41873, '::1')); console.log('ready')`
   const child = box.spawn('node', ['-e', serve])
   await follow(child.stdout)(/ready/)
   const client = net.connect((await box.expose(41873)).port, '127.0.0.1')

@@ -132,6 +132,8 @@ fn expose(ports: &[ExposedPort], sandbox: &Sandbox) -> Result<()> {
     if cfg!(target_os = "macos") && !ports.is_empty() && !sandbox.policy().config.network.allow_local_binding {
         return Err(Error::Policy("--expose: on macOS a command needs network.allowLocalBinding to listen".into()));
     }
+    // The command has not started, so a server at one of its ports would be somebody else's.
+    ports.iter().try_for_each(|port| sandbox.ensure_port_is_free(port.inside.get()))?;
     ports.iter().try_for_each(|port| sandbox.expose(port.inside.get(), Some(port.on_host.get())).map(drop))
 }
 

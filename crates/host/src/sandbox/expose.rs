@@ -1,7 +1,7 @@
 //! Makes a port inside a sandbox reachable on the host's loopback.
 
 use std::io;
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,6 +17,7 @@ use tokio::task::JoinSet;
 use super::handle::Sandbox;
 use crate::container::Container;
 
+const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 const RETRY_AFTER: Duration = Duration::from_millis(50);
 /// A client is accepted before the server inside is tried, so it cannot be refused, only cut off. Node 20's `fetch`
 /// never settles if that happens at once. So a server that is still starting gets two seconds.
@@ -27,12 +28,10 @@ impl Sandbox {
     /// [`Self::unexpose`], or until the sandbox closes.
     pub fn expose(&self, port: u16, host_port: Option<u16>) -> Result<u16> {
         self.ensure_open()?;
-        let policy = self.policy();
-        let in_container = policy.config.container.is_some();
-        let has_namespace = !in_container
-            && policy.network.mode != NetworkMode::Open
-            && self.enforcement(&policy)?.backend == Backend::Namespaces;
-        if !has_namespace && !in_container && host_port == Some(port) {
+        let in_container = self.policy().config.container.is_some();
+        let is_on_host_network = self.is_on_host_network()?;
+        let has_namespace = !in_container && !is_on_host_network;
+        if is_on_host_network && host_port == Some(port) {
             // The server listens on the host's own loopback, and a listener here would take its port.
             return Ok(port);
         }
@@ -49,12 +48,25 @@ impl Sandbox {
                 match &*port_forwarder {
                     Some(port_forwarder) => port_forwarder.connect(port).await,
                     None if in_container => connect_to_any(containers, port).await,
-                    None => TcpStream::connect(("localhost", port)).await,
+                    None => TcpStream::connect(&LOOPBACK.map(|address| SocketAddr::new(address, port))[..]).await,
                 }
             }
         };
         self.exposed.lock().insert(host_port, tasks::spawn(forward(listener, connect)));
         Ok(host_port)
+    }
+
+    /// Fails if the sandbox's servers use the host's ports, and something already listens on `port`.
+    pub fn ensure_port_is_free(&self, port: u16) -> Result<()> {
+        let bound = self.is_on_host_network()?.then(|| std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, port)));
+        let taken = bound.and_then(io::Result::err).filter(|error| error.kind() == io::ErrorKind::AddrInUse);
+        taken.map_or(Ok(()), Err).step(format_args!("use port {port} of the host"))
+    }
+
+    fn is_on_host_network(&self) -> Result<bool> {
+        let policy = self.policy();
+        Ok(policy.config.container.is_none()
+            && (policy.network.mode == NetworkMode::Open || self.enforcement(&policy)?.backend != Backend::Namespaces))
     }
 
     /// Closes every exposed port, without waiting for that.

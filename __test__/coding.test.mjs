@@ -64,7 +64,7 @@ test('each tool gets its registry, and no token is anywhere', async (t) => {
   const { home } = workspace(t)
   const url = (tool) => `https://me:SECRET@${tool}.test/path/`
   const files = {
-    '.npmrc': `registry=${url('npm')}\r\n@team:registry=https://\${TEAM_HOST}/\r\n//npm.test/:_authToken=SECRET`,
+    '.npmrc': `registry=${url('npm')} # was SECRET\r\n@team:registry=https://\${TEAM_HOST}/\r\n//npm.test/:_authToken=SECRET`,
     '.yarnrc': `registry "${url('yarn')}"\n"//yarn.test/:_authToken" SECRET`,
     '.yarnrc.yml': `npmScopes:\n  team:\n    npmRegistryServer: "${url('berry')}"\n    npmAuthToken: SECRET`,
     '.config/pip/pip.conf': `[global]\nextra-index-url =\n  ${url('other')}\n  ${url('pip')}\nproxy = me:SECRET@proxy.test`,
@@ -90,6 +90,21 @@ test('each tool gets its registry, and no token is anywhere', async (t) => {
   const next = await coding(t)
   await fails(next.exec('cat ~/.npmrc'))
   assert.match(next.enforcement.warnings.join(), /uv\.toml: its syntax is not valid/)
+})
+
+test('variables in settings get their values, but no token does, and a redacted path has a warning', async (t) => {
+  const { home } = workspace(t)
+  writeTree(home, {
+    '.npmrc': `@a:registry=https://a.test/\${TEAM_PAT}/\n@b:registry=https://b.test/x8Kd-92LmQp-Zr7Tq4-SECRET/`,
+    '.yarnrc.yml': `npmRegistryServer: "\${MIRROR:-https://other.test}"`,
+    '.m2/settings.xml': `<settings><mirrors><mirror><url>\${env.MIRROR}/m</url></mirror></mirrors></settings>`,
+  })
+  setVariables(t, { MIRROR: 'https://me:SECRET@mirror.test', TEAM_PAT: 'SECRET' })
+  const box = await coding(t)
+  const inside = await succeeds(box.exec('cat ~/.npmrc ~/.yarnrc.yml ~/.m2/settings.xml'))
+  assert.match(inside, /b\.test\/redacted\/.*"https:\/\/mirror\.test".*<url>https:\/\/mirror\.test\/m</s)
+  assert.doesNotMatch(inside, /SECRET/)
+  assert.match(box.enforcement.warnings.join(), /\.npmrc: a part of a URL's path looks like a token/)
 })
 
 test('what the policy hides, or a command could have pointed elsewhere, is not carried over', async (t) => {

@@ -74,13 +74,21 @@ test('logins are hidden in their usual places, where a variable moves them, and 
     '.cache/huggingface/stored_tokens': 'SECRET',
     '.claude.json.backup.17': 'SECRET',
     '.netrc~': 'SECRET',
+    '.npmrc-work': '//host.test/:_authToken=SECRET',
+    '.yarnrc.yml.bak': 'npmAuthToken: SECRET',
+    '.cargo/credentials.toml.bak': 'SECRET',
     '.yarnrc.yml': 'npmAuthToken: SECRET',
     '.config/pip/pip.conf': '[global]\nindex-url = https://me:SECRET@other.test/',
     '../outside/config/gh/hosts.yml': 'SECRET',
     '../outside/cargo/credentials.toml': 'SECRET',
     '../outside/cluster': 'SECRET',
   }
-  const open = { '.codex/AGENTS.md': 'open', '.cargo/config.toml': '# open', '../outside/cargo/env': 'open' }
+  const open = {
+    '.npmrc-plain': '# open',
+    '.codex/AGENTS.md': 'open',
+    '.cargo/config.toml': '# open',
+    '../outside/cargo/env': 'open',
+  }
   writeTree(home, { ...hidden, ...open })
   setVariables(t, {
     XDG_CONFIG_HOME: join(outside, 'config'),

@@ -8,7 +8,7 @@ use yaml_rust2::{Yaml, YamlLoader};
 
 use super::settings::{Settings, pick};
 use super::user::User;
-use crate::secret_text::{is_secret_name, without_secrets};
+use crate::secret_text::without_secrets;
 
 /// Keys of `.npmrc` that say where packages come from, or which of them may be installed and run.
 const NPM_KEYS: [&str; 12] = [
@@ -53,7 +53,9 @@ pub fn add(user: &User<'_>, home: &Path, settings: &mut Settings) -> Option<Path
             let Some((key, value)) = line.split_once('=').map(|(key, value)| (key.trim(), value.trim())) else {
                 continue;
             };
-            let value = expand_variables(user, value);
+            // Outside quotes, either mark starts a comment.
+            let bare = value.split([';', '#']).next().filter(|_| !value.starts_with(['"', '\'']));
+            let value = user.expand_variables(bare.unwrap_or(value).trim_end());
             let as_path = || user.absolute(value.trim_matches(['"', '\'']), &user.policy.cwd);
             match key {
                 "store-dir" if is_trusted(&path) => store = Some(as_path()),
@@ -77,7 +79,7 @@ pub fn add(user: &User<'_>, home: &Path, settings: &mut Settings) -> Option<Path
     add_yarn(user, home, settings);
 
     let yaml = pnpm.join("config.yaml");
-    let in_yaml = settings.parse(user, &yaml, from_yaml).filter(|_| is_trusted(&yaml));
+    let in_yaml = settings.parse(user, &yaml, |text| from_yaml(user, text)).filter(|_| is_trusted(&yaml));
     let in_yaml = in_yaml.and_then(|config| Some(user.absolute(config["storeDir"].as_str()?, &user.policy.cwd)));
     let names = ["npm_config_store_dir", "NPM_CONFIG_STORE_DIR", "pnpm_config_store_dir"];
     names.into_iter().find_map(|name| user.variable(name)).map(|path| user.policy.anchor(path)).or(store).or(in_yaml)
@@ -97,19 +99,6 @@ fn is_npm_key(key: &str) -> bool {
     !is_comment && (NPM_KEYS.contains(&key) || PNPM_LAYOUT_KEYS.contains(&key) || is_scope || is_mirror)
 }
 
-/// Fills in each `${NAME}`, since commands do not get the host's variables. One that holds a secret stays a name.
-fn expand_variables(user: &User<'_>, value: &str) -> String {
-    let mut parts = value.split("${");
-    let start = parts.next().unwrap_or_default().to_owned();
-    parts.fold(start, |expanded, part| {
-        let named = part.split_once('}').filter(|(name, _)| !is_secret_name(name) && !name.ends_with("KEY"));
-        match named.and_then(|(name, rest)| Some((user.variable(name).filter(|it| !it.contains('\n'))?, rest))) {
-            Some((value, rest)) => expanded + value + rest,
-            None => expanded + "${" + part,
-        }
-    })
-}
-
 fn add_yarn(user: &User<'_>, home: &Path, settings: &mut Settings) {
     // Yarn 1 has a format of its own: a key and a value on each line, either of them in quotes.
     let classic = settings.read(user, &user.home(".yarnrc")).unwrap_or_default();
@@ -123,7 +112,7 @@ fn add_yarn(user: &User<'_>, home: &Path, settings: &mut Settings) {
         }
     }
 
-    let modern = settings.parse(user, &user.home(".yarnrc.yml"), from_yaml);
+    let modern = settings.parse(user, &user.home(".yarnrc.yml"), |text| from_yaml(user, text));
     // JSON is YAML too.
     let modern = modern.and_then(|config| pick(&config, &YARN_KEYS)).map(|picked| format!("{picked:#}\n"));
     for (name, text) in [(".yarnrc", classic), (".yarnrc.yml", modern.unwrap_or_default())] {
@@ -132,13 +121,14 @@ fn add_yarn(user: &User<'_>, home: &Path, settings: &mut Settings) {
     }
 }
 
-fn from_yaml(text: &str) -> Option<Value> {
-    Some(YamlLoader::load_from_str(text).ok()?.first().map(to_json).unwrap_or_default())
+fn from_yaml(user: &User<'_>, text: &str) -> Option<Value> {
+    Some(YamlLoader::load_from_str(text).ok()?.first().map(|top| to_json(user, top)).unwrap_or_default())
 }
 
-fn to_json(yaml: &Yaml) -> Value {
+fn to_json(user: &User<'_>, yaml: &Yaml) -> Value {
+    let to_json = |inner| to_json(user, inner);
     match yaml {
-        Yaml::String(text) => text.as_str().into(),
+        Yaml::String(text) => user.expand_variables(text).into(),
         Yaml::Boolean(value) => (*value).into(),
         Yaml::Array(items) => items.iter().map(to_json).collect(),
         Yaml::Hash(table) => table.iter().filter_map(|(key, value)| Some((key.as_str()?, to_json(value)))).collect(),

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Map, Value};
 
 use super::user::User;
-use crate::secret_text::{holds_secret, without_secrets};
+use crate::secret_text::{REDACTED, holds_secret, without_secrets};
 
 /// Starts each file that Cordon writes, in the file's own syntax for comments.
 pub const NOTICE: &str = "Cordon writes this file from your own settings each time that a sandbox starts.";
@@ -37,6 +37,11 @@ impl Settings {
         let text = self.read_plain(user, path)?;
         if holds_secret(&text) {
             self.files_with_secrets.push(path.to_owned());
+        }
+        if without_secrets(&text).matches(REDACTED).count() > text.matches(REDACTED).count() {
+            let cause =
+                format!("a part of a URL's path looks like a token, and becomes {REDACTED:?} in the private home");
+            self.warnings.push(format!("{}: {cause}", path.display()));
         }
         Some(text)
     }

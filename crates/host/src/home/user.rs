@@ -9,6 +9,7 @@ use cordon_rules::files::FileRules;
 use cordon_rules::paths::{PathRule, PathSet};
 use rustix::fs::OFlags;
 
+use crate::secret_text::is_secret_name;
 use crate::untrusted_tree::open_without_links;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -46,6 +47,23 @@ impl<'a> User<'a> {
     pub fn variable(&self, name: &str) -> Option<&'a str> {
         let is_credential = self.policy.config.credentials.env_vars.iter().any(|variable| variable.name == name);
         self.policy.origin.env.get(name).map(String::as_str).filter(|value| !value.is_empty() && !is_credential)
+    }
+
+    /// Fills in each `${NAME}`, since commands do not get the host's variables. One that holds a secret stays a name.
+    /// Maven writes `${env.NAME}`, and Yarn may add `:-DEFAULT`.
+    pub fn expand_variables(&self, text: &str) -> String {
+        let value_of = |given: &str| {
+            let name = given.split(":-").next()?.trim_start_matches("env.");
+            self.variable(name).filter(|value| !is_secret_name(name) && !name.ends_with("KEY") && !value.contains('\n'))
+        };
+        let mut parts = text.split("${");
+        let start = parts.next().unwrap_or_default().to_owned();
+        parts.fold(start, |expanded, part| {
+            match part.split_once('}').and_then(|(name, rest)| Some((value_of(name)?, rest))) {
+                Some((value, rest)) => expanded + value + rest,
+                None => expanded + "${" + part,
+            }
+        })
     }
 
     /// The absolute path that a variable names, or else `default` in the home.

@@ -1,6 +1,5 @@
 //! The places where tools keep the user's logins. `createSandbox` and the presets hide them without being asked.
 
-use std::ffi::OsStr;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -206,12 +205,16 @@ fn moved_places(policy: &Policy) -> Vec<(&'static str, PathBuf)> {
     moved
 }
 
-/// Backups that tools and editors leave in the home itself, such as `.claude.json.backup` and `.netrc~`.
+/// Backups and variants that tools and people leave, such as `.claude.json.backup`, `.netrc~` and `.npmrc-work`.
 fn copies(home: &Path) -> impl Iterator<Item = PathBuf> {
-    let is_copy = |name: &OsStr| {
-        let mut endings = CREDENTIAL_STORES.iter().filter_map(|store| name.to_str()?.strip_prefix(store));
-        endings.any(|ending| ending.starts_with(['.', '~']))
+    let is_copy = move |path: &PathBuf| {
+        let name = path.strip_prefix(home).ok().and_then(Path::to_str).unwrap_or_default();
+        let goes_on = |files: &[&str], marks: &[char]| {
+            files.iter().filter_map(|file| name.strip_prefix(file)).any(|ending| ending.starts_with(marks))
+        };
+        let is_variant = goes_on(&CREDENTIAL_STORES, &['-', '_']) || goes_on(&SETTINGS_FILES, &['.', '~', '-', '_']);
+        goes_on(&CREDENTIAL_STORES, &['.', '~']) || is_variant && has_secret(path)
     };
-    let entries = home.read_dir().into_iter().flatten().flatten();
-    entries.filter(move |entry| is_copy(&entry.file_name())).map(|entry| entry.path())
+    let folders = ["", ".cargo", ".m2"].map(|folder| home.join(folder).read_dir());
+    folders.into_iter().flatten().flatten().flatten().map(|entry| entry.path()).filter(is_copy)
 }

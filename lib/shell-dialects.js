@@ -16,6 +16,7 @@ const { basename } = require('node:path')
  * @property {[before: string, after: string]} assign Around an operand of `printf %b`, puts its text in `$__cordon_text`.
  * @property {string} terminal The descriptor at which the shell keeps the terminal.
  * @property {(records: string[]) => string[]} [splitState] Makes those records, where the shell cannot.
+ * @property {boolean} [needsTrapToStop] Whether it is only ever interrupted through its trap for SIGUSR2.
  * @property {RegExp} ownVariables Those that the shell itself maintains, which must not be carried to another.
  */
 

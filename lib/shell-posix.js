@@ -25,6 +25,8 @@ const POSIX = {
   assign: ['__cordon_text=$(\\builtin printf %b ', ')'],
   terminal: '9',
   run: '{ \\__cordon_restore && :; \\command eval "$__cordon_text" <&9 >&9 2>&9 9<&-; __cordon_status=$?; }',
+  // On a plain SIGINT these jump out of their signal handler, which can leave a lock of the C library held.
+  needsTrapToStop: true,
   ownVariables: /^(_|EPOCH(REALTIME|SECONDS)|FUNCNAME|LINENO|PPID|PWD|RANDOM)$/,
   // Neither shell can list its functions, so those are not carried over.
   splitState([variables = '', exports = '', aliases = '', ...others]) {

@@ -112,7 +112,7 @@ class ShellProcess {
     const comesBack = (reply) => Promise.race([reply.then(() => true), sleep(INTERRUPT_EVERY_MS, false)])
     for (let attempt = 0, reply = finished; attempt < INTERRUPT_ATTEMPTS; attempt++, reply = this.#send(':')) {
       this.keyboard.discardInput()
-      child.kill(attempt < 2 ? 'SIGINT' : 'SIGUSR2')
+      child.kill(attempt < 2 && !this.#dialect.needsTrapToStop ? 'SIGINT' : 'SIGUSR2')
       signalForeground(attempt === 0 ? constants.signals.SIGINT : constants.signals.SIGKILL)
       if (!(await comesBack(reply))) continue
       // A signal that is still on its way must not hit the next command.

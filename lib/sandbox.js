@@ -261,10 +261,10 @@ class Sandbox extends FileTools {
 
   /**
    * @param {readonly string[]} argv
-   * @param {Omit<RunOptions, 'cwd'> & { cwd?: string | URL, timeoutMs?: number }} options
+   * @param {Omit<RunOptions, 'cwd'> & { cwd?: string | URL, timeoutMs?: number, isShell?: boolean }} options
    * @param {number[]} [descriptors] those above standard error that the command is to get, if that is known
    */
-  #launcher(argv, { commandId = randomUUID(), cwd, env = {}, limits, policy, timeoutMs }, descriptors) {
+  #launcher(argv, { commandId = randomUUID(), cwd, env = {}, limits, policy, timeoutMs, isShell }, descriptors) {
     if (
       !Array.isArray(argv) ||
       argv.length === 0 ||
@@ -273,7 +273,7 @@ class Sandbox extends FileTools {
       throw failure('ERR_POLICY', 'command: expected text, or a list of strings, with no NUL character')
     }
     const own = { commandId, cwd: cwd instanceof URL ? fileURLToPath(cwd) : cwd, env: toVariables(env), descriptors }
-    const launcher = this.#native.launcher(own, layersOf({ policy, limits, timeoutMs }))
+    const launcher = this.#native.launcher({ ...own, isShell }, layersOf({ policy, limits, timeoutMs }))
     return { argv: [...launcher.argv, ...argv], run: launcher.run, commandId }
   }
 

@@ -357,6 +357,7 @@ class Shell {
       ...this.#options,
       env: { ...VARIABLES, ...env },
       limits: { ...limits, timeoutMs: null, maxOutputBytes: null },
+      isShell: true,
     }
     // The user owns the terminal, as after a login, so that `/dev/stderr` can be opened.
     if (this.#user && process.geteuid?.() === 0) fchownSync(terminal, this.#user.uid, this.#user.gid)

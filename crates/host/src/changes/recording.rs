@@ -27,7 +27,10 @@ enum Source {
     /// The broker announces each change. This link pauses it.
     Broker(Mutex<Link>),
     /// The writable folders are saved at the start, and compared at the end.
-    Comparison,
+    Comparison {
+        /// What changes between the runs of a shell is far more likely the user's work than the shell's.
+        is_idle: Mutex<bool>,
+    },
 }
 
 impl Recording {
@@ -37,12 +40,14 @@ impl Recording {
         mut segment: Segment,
         tracking: Tracking,
         has_broker: bool,
+        is_idle: bool,
     ) -> io::Result<(Self, Vec<OwnedFd>)> {
         let (versions, tracking) = (versions.clone(), Arc::new(tracking));
         if !has_broker {
-            segment.record_trees(&tracking)?;
-            let segment = Arc::new(Mutex::new(Some(segment)));
-            return Ok((Self { versions, tracking, segment, source: Source::Comparison }, Vec::new()));
+            (!is_idle).then(|| segment.record_trees(&tracking)).transpose()?;
+            let (segment, source) =
+                (Arc::new(Mutex::new(Some(segment))), Source::Comparison { is_idle: is_idle.into() });
+            return Ok((Self { versions, tracking, segment, source }, Vec::new()));
         }
         let ((requests, brokers_requests), (pauses, brokers_pauses)) = (UnixStream::pair()?, UnixStream::pair()?);
         let for_broker = vec![segment.journal.try_clone()?.into(), brokers_requests.into(), brokers_pauses.into()];
@@ -53,12 +58,22 @@ impl Recording {
     }
 
     /// Ends the segment while the command goes on. `start_next` makes the segment that takes its place.
-    pub fn split(&self, start_next: impl FnOnce() -> io::Result<Segment>) -> io::Result<()> {
-        let Source::Broker(broker) = &self.source else {
-            let mut segment = self.segment.lock();
-            let Some(segment) = segment.as_mut() else { return Ok(()) };
-            let mut finished = std::mem::replace(segment, start_next()?);
-            return finished.compare_trees(&self.tracking).and(segment.record_trees(&self.tracking));
+    /// `becomes_idle` is given where a shell's run starts or ends.
+    pub fn split(
+        &self,
+        becomes_idle: Option<bool>,
+        start_next: impl FnOnce() -> io::Result<Segment>,
+    ) -> io::Result<()> {
+        let broker = match &self.source {
+            Source::Broker(broker) => broker,
+            Source::Comparison { is_idle } => {
+                let mut segment = self.segment.lock();
+                let Some(segment) = segment.as_mut() else { return Ok(()) };
+                let finished = self.end(&mut std::mem::replace(segment, start_next()?));
+                let mut is_idle = is_idle.lock();
+                *is_idle = becomes_idle.unwrap_or(*is_idle);
+                return finished.and(if *is_idle { Ok(()) } else { segment.record_trees(&self.tracking) });
+            }
         };
         // The broker answers once no change is under way. If it has gone, none is.
         let broker = broker.lock();
@@ -76,10 +91,13 @@ impl Recording {
     /// Ends the last segment. The command's processes must all be dead.
     pub fn finish(&self) -> io::Result<()> {
         let mut segment = self.segment.lock();
-        match (segment.take(), &self.source) {
-            (Some(mut segment), Source::Broker(_)) => segment.finish().map(drop),
-            (Some(mut segment), Source::Comparison) => segment.compare_trees(&self.tracking),
-            (None, _) => Ok(()),
+        segment.take().map_or(Ok(()), |mut last| self.end(&mut last))
+    }
+
+    fn end(&self, segment: &mut Segment) -> io::Result<()> {
+        match &self.source {
+            Source::Comparison { is_idle } if !*is_idle.lock() => segment.compare_trees(&self.tracking),
+            _ => segment.finish().map(drop),
         }
     }
 

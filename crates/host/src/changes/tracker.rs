@@ -32,6 +32,16 @@ pub enum Span {
     Since(u64),
 }
 
+/// Whose the changes are from now on, by command id.
+#[derive(Clone, Copy)]
+pub enum Next<'a> {
+    Same,
+    /// A new run of a shell.
+    Run(&'a str),
+    /// The shell itself, until its next run.
+    IdleShell(&'a str),
+}
+
 /// A command that is being recorded.
 pub struct TrackedCommand {
     tracker: Arc<Tracker>,
@@ -67,18 +77,19 @@ impl Tracker {
         &self.versions.run
     }
 
-    /// Starts to record a command.
+    /// Starts to record a command. A shell is idle until its first run.
     pub fn track(
         self: &Arc<Self>,
         command_id: &str,
         tracking: Tracking,
         has_broker: bool,
+        is_shell: bool,
     ) -> io::Result<Arc<TrackedCommand>> {
         // A checkpoint must find either no segment of this command, or the command itself.
         let _operation = self.operation.lock();
         let segment = self.start_segment(command_id, None)?;
         let owner = Mutex::new((command_id.to_owned(), segment.number));
-        let (recording, for_broker) = Recording::start(&self.versions, segment, tracking, has_broker)?;
+        let (recording, for_broker) = Recording::start(&self.versions, segment, tracking, has_broker, is_shell)?;
         let command =
             Arc::new(TrackedCommand { tracker: self.clone(), recording, owner, for_broker: Mutex::new(for_broker) });
         let running = &mut self.index.lock().running;
@@ -155,7 +166,7 @@ impl Tracker {
         let running: Vec<_> = self.index.lock().running.iter().filter_map(Weak::upgrade).collect();
         running.iter().try_for_each(|command| {
             let (id, owner) = command.owner.lock().clone();
-            command.recording.split(|| self.start_segment(&id, Some(owner)))
+            command.recording.split(None, || self.start_segment(&id, Some(owner)))
         })
     }
 
@@ -185,11 +196,16 @@ impl TrackedCommand {
         std::mem::take(&mut self.for_broker.lock())
     }
 
-    /// Returns the command's changes so far, and goes on recording. With `next_id`, what follows is a new command's.
-    pub fn split(&self, next_id: Option<&str>) -> io::Result<Vec<Change>> {
+    /// Returns the command's changes so far, and goes on recording.
+    pub fn split(&self, next: Next<'_>) -> io::Result<Vec<Change>> {
         let _operation = self.tracker.operation.lock();
         let (end, (id, owner)) = (self.tracker.run().next_segment(), self.owner.lock().clone());
-        self.recording.split(|| {
+        let (next_id, becomes_idle) = match next {
+            Next::Same => (None, None),
+            Next::Run(id) => (Some(id), Some(false)),
+            Next::IdleShell(id) => (Some(id), Some(true)),
+        };
+        self.recording.split(becomes_idle, || {
             let Some(next_id) = next_id else { return self.tracker.start_segment(&id, Some(owner)) };
             self.tracker.index.lock().open.remove(&owner);
             let first = self.tracker.start_segment(next_id, None)?;

@@ -14,6 +14,7 @@ use super::Sandbox;
 use super::command::Command;
 use super::events::Event;
 use crate::changes::history::Change;
+use crate::changes::tracker::Next;
 use crate::plan;
 
 /// The keys that take effect without a new launch: the gate reads them for each connection, or the shell applies them
@@ -79,7 +80,7 @@ impl Sandbox {
         let shell = self.commands.of_run(shell).next().ok_or(Error::Closed)?;
         let backend = backend::choose(&plan::outline(&self.policy()), &self.host.features()?)?;
         if let Some(tracked) = shell.tracked.get() {
-            tracked.split(Some(&id)).step("start to record the run's changes")?;
+            tracked.split(Next::Run(&id)).step("start to record the run's changes")?;
         }
         let cpu_ms_before = shell.usage().cpu_ms;
         let started = ShellRun { shell, run: self.host.next_id(), id, started: Instant::now(), cpu_ms_before };
@@ -103,7 +104,7 @@ impl ShellRun {
     }
 
     fn record_end(self, exit_code: Option<u8>, limit: Option<Limit>, failure: Option<&Error>) -> Option<Vec<Change>> {
-        let changes = self.shell.list_changes(|tracked| tracked.split(Some(&self.shell.id)));
+        let changes = self.shell.list_changes(|tracked| tracked.split(Next::IdleShell(&self.shell.id)));
         let violations = self.shell.end_shell_run();
         let so_far = self.shell.usage();
         let wall_ms = self.started.elapsed().as_secs_f64() * 1000.0;

@@ -35,6 +35,9 @@ pub struct RunOptions {
     /// The descriptors above standard error that its caller passes, if Cordon spawns it and so knows them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub descriptors: Option<Vec<i32>>,
+    /// Whether it is a lasting shell, which does nothing between its runs.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_shell: bool,
     #[serde(flatten)]
     pub overrides: Overrides,
     #[serde(skip_serializing_if = "Vec::is_empty")]

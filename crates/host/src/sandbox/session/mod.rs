@@ -31,7 +31,7 @@ use self::platform::{Placement, Platform, Shared};
 use self::reports::SessionResources;
 use self::watchdog::Watchdog;
 use crate::changes::history::Change;
-use crate::changes::tracker::TrackedCommand;
+use crate::changes::tracker::{Next, TrackedCommand};
 use crate::link::AsyncLink;
 use crate::monitor::Listener;
 use crate::sandbox::command::Command;
@@ -243,7 +243,7 @@ impl Session {
         if let Some(refusals) = launched.refusals.clone() {
             refusals.finish(termination.status).await;
         }
-        let changes = list_changes(&self.command, |tracked| tracked.split(None)).await;
+        let changes = list_changes(&self.command, |tracked| tracked.split(Next::Same)).await;
         self.command.exit_leaving_orphans(termination, changes);
         let _ = self.link.send(&Order::Done, &[]).await;
         if self.command.is_offline() {

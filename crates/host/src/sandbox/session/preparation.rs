@@ -61,7 +61,7 @@ pub fn plan(command: &Arc<Command>, policy: &Policy, launch: Launch) -> Result<(
     // Its placeholders are then there before the command's changes are recorded.
     let placement = platform.place(command, policy, &plan, &launch)?;
     if let Some((tracker, tracking)) = sandbox.changes.tracker(policy)?.zip(plan.tracking.clone()) {
-        let tracked = tracker.track(&command.id, tracking, has_broker);
+        let tracked = tracker.track(&command.id, tracking, has_broker, command.options.is_shell);
         let _ = command.tracked.set(tracked.step("start to record the command's changes")?);
     }
     super::asking::fit(&mut plan, command, has_broker)?;

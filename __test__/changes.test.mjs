@@ -346,17 +346,24 @@ test('with no broker, changes are found by comparing, and a warning says so', {
     const box = await require(${JSON.stringify(packageRoot)}).createSandbox({ filesystem: { allowWrite: ['.'] }, changes: { track: true } })
     const { changes } = await box.exec('echo new > edited; rm -r gone; mkdir -p added/deep', { undo: 'always' })
     const checkpoint = await box.checkpoint()
+    const shell = await box.shell()
+    fs.writeFileSync('mine', 'before a run')
+    await shell.run('touch theirs')
+    fs.appendFileSync('mine', ' and after it')
+    const { restored } = await checkpoint.restore()
+    fs.renameSync('mine', '../outside/mine')
     await box.start('echo up; sleep 60').wait()
-    const whileRunning = await checkpoint.changes()
-    console.log(JSON.stringify({ changes, whileRunning, warnings: box.enforcement.warnings }))
+    const [whileRunning, listed] = [await checkpoint.changes(), await box.glob('**')]
+    console.log(JSON.stringify({ changes, restored, whileRunning, listed, warnings: box.enforcement.warnings }))
     await box.close()
   })()`
-  const { changes, whileRunning, warnings } = JSON.parse(
+  const { changes, restored, whileRunning, listed, warnings } = JSON.parse(
     await succeeds(run([...withholding('listener'), process.execPath, '-e', host])),
   )
   assert.deepEqual([brief(changes), snapshot(work)], [['added added', 'modified edited', 'deleted gone'], before])
   assert.match(warnings.join(), /changes\.track/)
-  assert.deepEqual(whileRunning, [], 'placeholders are no changes')
+  assert.deepEqual(short(restored), ['theirs'], 'an idle shell changes nothing')
+  assert.deepEqual([whileRunning, listed], [[], ['edited', 'gone/f', 'kept']], 'placeholders are no files')
 })
 
 test('the command line lists, shows and undoes a run, the last or a named one', async (t) => {

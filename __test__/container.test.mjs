@@ -165,6 +165,11 @@ for (const runtime of ['runc', 'runsc']) {
     assert.equal(await limitOf('sleep 601 & sleep 601', { timeoutMs: 300 }), 'timeoutMs')
     assert.equal(await limitOf('while :; do :; done', { maxCpuSeconds: 0.3 }), 'maxCpuSeconds')
     assert.equal(await limitOf('head -c 300000000 /dev/zero | sort; sleep 601', { maxMemoryMB: 50 }), 'maxMemoryMB')
+    for (const folder of ['/dev', '/dev/shm']) {
+      const fill = `head -c 50000000 /dev/zero > ${folder}/big; sleep 601`
+      assert.equal(await limitOf(fill, { maxMemoryMB: 40 }), 'maxMemoryMB')
+      assert.equal(await limitOf(`sleep 0.3; rm ${folder}/big`, { maxMemoryMB: 40 }), null)
+    }
     assert.equal(await limitOf('for n in $(seq 30); do sleep 601 & done; wait', { maxProcesses: 10 }), 'maxProcesses')
     assert.equal(await limitOf('yes', { maxOutputBytes: 1000 }), 'maxOutputBytes')
     assert.equal(await succeeds(box.exec('ulimit -n', { limits: { maxFileDescriptors: 99 } })), '99')
@@ -289,6 +294,22 @@ check('git commits, and a change is undone', async (t) => {
     await succeeds(box.exec('echo new > file; git add -A; git commit -qm next; git show --name-only --format=')),
     'file',
   )
+})
+
+check('git commits only the real change from a subfolder, and from a linked worktree', async (t) => {
+  workspace(t, { 'part/file': 'old\n', other: '' })
+  await onHost(`${REPOSITORY} && git worktree add -q ../outside/linked`)
+  for (const [cwd, name] of [
+    ['part', 'part/new'],
+    ['../outside/linked', 'new'],
+  ]) {
+    const box = await open(t, {}, WITH_GIT, HOST_TOOLS, { cwd, git: { openRepository: true } })
+    assert.equal(
+      await succeeds(box.exec('touch new; git add -A; git commit -qm next; git show --name-only --format=')),
+      name,
+    )
+    await box.close()
+  }
 })
 
 check('a new repository costs one new container, and other work none', async (t) => {

@@ -52,6 +52,10 @@ pub fn build(policy: &Policy, context: &SandboxContext, overrides: &Overrides) -
     if policy.defaults == Defaults::Srt && config.network.mode != NetworkMode::Open && cfg!(target_os = "linux") {
         defaults.insert("GIT_SSH_COMMAND".to_owned(), format!("sh -c '{DEFER_TO_GIT_CONFIG}' $PPID"));
     }
+    if super::git_keys::shows_work_tree(policy) {
+        // Under gVisor each mount is a file system of its own.
+        defaults.insert("GIT_DISCOVERY_ACROSS_FILESYSTEM".to_owned(), "1".to_owned());
+    }
     if config.network.allow_unix_sockets.is_empty() && !config.network.allow_all_unix_sockets {
         // The host's is read-only and its sockets are closed. Without one, pnpm and others fall back to /tmp.
         changes.insert("XDG_RUNTIME_DIR".to_owned(), Some(context.temp.display().to_string()));

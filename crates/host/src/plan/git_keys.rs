@@ -2,6 +2,7 @@
 
 use cordon_platform::links;
 use cordon_policy::Policy;
+use cordon_policy::config::Stance;
 use cordon_policy::protected::{GIT_CONFIG, GIT_HOOKS, is_opened_by};
 use cordon_protocol::plan::{FilePlan, GitVetting};
 use cordon_rules::files::{Denial, FileRules};
@@ -30,12 +31,22 @@ pub fn apply(plan: &mut FilePlan, policy: &Policy, has_broker: bool) {
     }
 }
 
+/// Whether a container is given the whole work tree of the repository around `cwd`, for reading.
+pub fn shows_work_tree(policy: &Policy) -> bool {
+    let config = &policy.config;
+    config.container.is_some() && config.git.open_repository && config.filesystem.read_default != Some(Stance::Deny)
+}
+
 fn open_repository(rules: &mut FileRules, policy: &Policy) {
     let Some(OwnRepository { top, common_folder, .. }) = OwnRepository::find(&policy.cwd) else { return };
     // A repository of the whole home keeps the user's settings, and is not the project's.
-    let holds_home = links::resolve(&policy.origin.home).real.starts_with(top);
+    let holds_home = links::resolve(&policy.origin.home).real.starts_with(&top);
     let is_hidden = matches!(rules.check_read(&common_folder), Err(Denial::Rule(_)));
     if !holds_home && !is_hidden && !rules.allow_write.covers(&common_folder) {
         rules.allow_write.insert(PathRule::literal(common_folder, "git.openRepository"));
+        // To git, all of the work tree that a container did not show would seem deleted.
+        if shows_work_tree(policy) && !rules.deny_read.covers(&top) {
+            rules.allow_read.insert(PathRule::literal(top, "git.openRepository"));
+        }
     }
 }

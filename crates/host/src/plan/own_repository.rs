@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use cordon_platform::links;
+use cordon_platform::{backend, links};
 
 use super::git_files::{read_config, read_pointer};
 
@@ -22,7 +22,8 @@ impl OwnRepository {
     /// is never followed, and a file only to a git folder that points back. What cannot be read is not opened.
     pub fn find(cwd: &Path) -> Option<Self> {
         let cwd = links::resolve(cwd).real;
-        let top = cwd.ancestors().find(|folder| folder.join(".git").exists())?;
+        let is_real = |entry: &Path| entry.exists() && !backend::is_placeholder(entry);
+        let top = cwd.ancestors().find(|folder| is_real(&folder.join(".git")))?;
         let entry = top.join(".git");
         let follow = |folder: &Path, name: &str, prefix: &str| {
             Some(links::resolve_from(folder, &read_pointer(&folder.join(name), prefix).ok()??).real)

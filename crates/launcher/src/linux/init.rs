@@ -12,6 +12,7 @@ use super::broker::Links;
 use super::command::{Setup, Start, Started};
 use super::confinement::Confinement;
 use super::landlock;
+use super::memory::OwnFolders;
 use super::meter::Meter;
 use super::streams::Streams;
 use super::{bpf, broker, namespaces};
@@ -82,7 +83,7 @@ fn start(
         Tree::beneath_init(strategy.has_own_pids),
         plan.limits,
         &plan.files.writable_bases(),
-        strategy.has_namespaces,
+        OwnFolders::of_command(strategy.has_namespaces),
     );
     // `RLIMIT_NPROC` does not bind root.
     let schedule = Schedule::new(plan.limits, !strategy.counts_forks && process::geteuid().is_root());

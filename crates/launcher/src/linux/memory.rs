@@ -20,8 +20,9 @@ const SMALLEST_LENDER_BYTES: u64 = 8 << 20;
 pub struct Memory {
     limit_bytes: f64,
     readings: u64,
-    /// Whether `/dev/shm` and System V IPC are the command's own.
+    /// Whether System V IPC is the command's own.
     has_namespaces: bool,
+    own_folders: OwnFolders,
     /// Writable folders on a tmpfs that others use too, with how full each was at the start.
     shared_folders: Vec<(PathBuf, u64)>,
     /// The size of each open `memfd_create` file, by inode.
@@ -31,15 +32,35 @@ pub struct Memory {
     system_baseline: u64,
 }
 
+/// Folders in memory that only the sandbox can fill, with how full each was before the command. All growth is charged.
+pub struct OwnFolders(Vec<(&'static str, u64)>);
+
+impl OwnFolders {
+    /// With namespaces, each command gets a new `/dev/shm`.
+    pub fn of_command(has_namespaces: bool) -> Self {
+        Self(Vec::from_iter(has_namespaces.then_some(("/dev/shm", 0))))
+    }
+
+    /// A container's commands share these, and its root can write to `/dev`. Call this before the command starts.
+    pub fn of_container() -> Self {
+        Self(["/dev", "/dev/shm"].map(|folder| (folder, tmpfs_bytes(folder.as_ref()).unwrap_or(0))).into())
+    }
+
+    fn growth(&self) -> u64 {
+        self.0.iter().filter_map(|(folder, before)| tmpfs_bytes(folder.as_ref())?.checked_sub(*before)).sum()
+    }
+}
+
 impl Memory {
-    pub fn new(writable: &[PathBuf], has_namespaces: bool, limit_bytes: f64) -> Self {
+    pub fn new(writable: &[PathBuf], own_folders: OwnFolders, limit_bytes: f64) -> Self {
         let mut devices = BTreeSet::new();
         let one_per_device =
             writable.iter().filter(|path| path.metadata().is_ok_and(|status| devices.insert(status.dev())));
         Self {
             limit_bytes,
             readings: 0,
-            has_namespaces,
+            has_namespaces: !own_folders.0.is_empty(),
+            own_folders,
             shared_folders: one_per_device.filter_map(|path| Some((path.to_owned(), tmpfs_bytes(path)?))).collect(),
             memory_files: HashMap::new(),
             system_v_bytes: 0,
@@ -85,8 +106,7 @@ impl Memory {
         let growth = |(path, before): &(PathBuf, u64)| tmpfs_bytes(path)?.checked_sub(*before);
         // Others fill those folders too, so the tree is charged no more than it has written.
         let in_shared_folders = self.shared_folders.iter().filter_map(growth).sum::<u64>().min(written);
-        let in_own_folder = self.has_namespaces.then(|| tmpfs_bytes("/dev/shm".as_ref())).flatten().unwrap_or(0);
-        in_shared_folders + in_own_folder + self.memory_files.values().sum::<u64>() + self.system_v_bytes
+        in_shared_folders + self.own_folders.growth() + self.memory_files.values().sum::<u64>() + self.system_v_bytes
     }
 
     fn measure_closely(&self, owners: &[Stat], in_files: u64, system_growth: u64) -> u64 {

@@ -13,7 +13,7 @@ use rustix::process::{Pid, WaitOptions};
 use super::broker;
 use super::cgroup::Accounts;
 use super::disk_growth::DiskGrowth;
-use super::memory::Memory;
+use super::memory::{Memory, OwnFolders};
 use crate::limits::Reading;
 use crate::reaper::ProcessTree;
 use crate::tally::{Reaped, Share, Tally, cpu_ms_of};
@@ -36,15 +36,15 @@ pub struct Meter {
 }
 
 impl Meter {
-    /// `writable` has the folders that the tree can write. With namespaces, `/dev/shm` and System V IPC are charged to it.
-    pub fn new(tree: Tree, limits: Limits, writable: &[PathBuf], has_namespaces: bool) -> Self {
+    /// `writable` has the folders that the tree can write.
+    pub fn new(tree: Tree, limits: Limits, writable: &[PathBuf], own_folders: OwnFolders) -> Self {
         Self {
             accounts: None,
             terminal: None,
             disk_growth: None,
             tree,
             limits,
-            memory: limits.max_memory_mb.map(|limit| Memory::new(writable, has_namespaces, limit * MEBIBYTE)),
+            memory: limits.max_memory_mb.map(|limit| Memory::new(writable, own_folders, limit * MEBIBYTE)),
             peak_memory: 0,
             cpu: Tally::default(),
             written_to_storage: Tally::default(),

@@ -18,6 +18,7 @@ mod tree;
 mod walk;
 mod write;
 
+use std::ffi::OsStr;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -144,6 +145,18 @@ impl FileTools {
                 || allowed.patterns_reaching(folder).iter().any(|rule| !rule.progress_inside(folder).is_dead())
         });
         reaches_beneath && !is_kernel_path(folder)
+    }
+
+    /// Whether a listing includes `path`.
+    fn is_shown(&self, path: &Path) -> bool {
+        self.check(Access::Read, path).is_ok() && !self.is_placeholder(path)
+    }
+
+    /// Only the few paths that could be one are looked at.
+    fn is_placeholder(&self, path: &Path) -> bool {
+        let is_hidden_name = |name: &OsStr| name.as_encoded_bytes().starts_with(b".");
+        let is_in_top_folder = path.parent() == Some(&self.policy.cwd);
+        (is_in_top_folder || path.iter().rev().take(2).any(is_hidden_name)) && backend::is_placeholder(path)
     }
 
     /// What commands see in place of a file whose secrets are masked.

@@ -4,7 +4,6 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read, Seek, SeekFrom};
 
 use cordon_protocol::error::Step;
-use cordon_rules::files::Access;
 use rustix::fs::{AtFlags, FileType, OFlags, statat};
 
 use super::{FileTools, MAX_FILE_BYTES, Result, too_large};
@@ -113,12 +112,12 @@ impl FileTools {
         })
     }
 
-    /// Sorted by name, and without what the policy hides.
+    /// Sorted by name, and without placeholders and what the policy hides.
     pub fn read_folder(&self, path: &str) -> Result<Vec<Entry>> {
         let real = self.permit_read(self.resolve(path))?;
         let list = || untrusted_tree::descend(&real, |_| false).and_then(untrusted_tree::list);
         let mut entries = self.as_user(|| Ok(list().step(format_args!("list {path}"))?))?;
-        entries.retain(|(name, _)| self.check(Access::Read, &real.join(name)).is_ok());
+        entries.retain(|(name, _)| self.is_shown(&real.join(name)));
         entries.sort_unstable_by(|(one, _), (other, _)| one.cmp(other));
         Ok(entries.into_iter().map(|(name, kind)| Entry { name: name.to_string_lossy().into_owned(), kind }).collect())
     }

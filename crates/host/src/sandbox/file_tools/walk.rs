@@ -112,7 +112,7 @@ impl<F: Fn(&Path) -> bool> Iterator for Walk<'_, F> {
                 self.is_incomplete |=
                     is_too_deep || self.enter(path, &inherited).is_err_and(|it| !is_out_of_reach(&it));
             }
-            if is_readable {
+            if is_readable && !self.tools.is_placeholder(path) {
                 return Some(visited);
             }
         }

@@ -8,6 +8,7 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use cordon_git::vetting::open_file;
+use cordon_platform::links;
 use cordon_platform::linux::container::mount_around;
 use cordon_platform::linux::lookup::locate;
 use cordon_protocol::mounts::{Mount, MountKind};
@@ -19,21 +20,21 @@ const MAX_BYTES: u64 = 1 << 20;
 
 /// The binds of those files, whose texts are written to `scaffold`.
 pub fn binds(placeholders: &[PathBuf], mounts: &[Mount], scaffold: &Path) -> io::Result<Vec<Bind>> {
-    let mut lines: BTreeMap<&Path, String> = BTreeMap::new();
+    let mut lines: BTreeMap<PathBuf, String> = BTreeMap::new();
     for path in placeholders {
-        let top = path.ancestors().skip(1).find(|folder| folder.join(".git/HEAD").exists());
-        if let Some((top, name)) = top.and_then(|top| Some((top, path.strip_prefix(top).ok()?.to_str()?))) {
+        let found = path.ancestors().skip(1).find_map(|top| Some((common_folder(top)?, path.strip_prefix(top).ok()?)));
+        if let Some((git_folder, name)) = found.and_then(|(git_folder, name)| Some((git_folder, name.to_str()?))) {
             let escaped: String =
                 name.chars().flat_map(|it| "\\*?[ ".contains(it).then_some('\\').into_iter().chain([it])).collect();
-            *lines.entry(top).or_default() += &format!("\n/{escaped}");
+            *lines.entry(git_folder).or_default() += &format!("\n/{escaped}");
         }
     }
     let mut binds = Vec::new();
-    for (top, lines) in lines {
-        let (target, source) = (top.join(".git/info/exclude"), scaffold.join(format!("exclude-{}", binds.len())));
+    for (git_folder, lines) in lines {
+        let (target, source) = (git_folder.join("info/exclude"), scaffold.join(format!("exclude-{}", binds.len())));
         let is_writable = mount_around(mounts, &target).is_some_and(|mount| mount.kind == MountKind::Writable);
         // A repository that has no such file, or a link in its place, just lists the placeholders.
-        if let Some(own) = is_writable.then(|| read(&top.join(".git/info")).ok()).flatten() {
+        if let Some(own) = is_writable.then(|| read(&git_folder.join("info"), "exclude").ok()).flatten() {
             std::fs::write(&source, [own, lines.into_bytes(), b"\n".into()].concat())?;
             binds.push(Bind::read_only(source, target));
         }
@@ -41,7 +42,17 @@ pub fn binds(placeholders: &[PathBuf], mounts: &[Mount], scaffold: &Path) -> io:
     Ok(binds)
 }
 
-fn read(folder: &Path) -> io::Result<Vec<u8>> {
-    let (file, mut text): (File, _) = (open_file(locate(CWD, folder)?.as_fd(), "exclude")?, Vec::new());
+/// The git folder whose `info/exclude` applies to the work tree at `top`, if that is one.
+fn common_folder(top: &Path) -> Option<PathBuf> {
+    if top.join(".git/HEAD").exists() {
+        return Some(top.join(".git"));
+    }
+    let pointer = String::from_utf8(read(top, ".git").ok()?).ok()?;
+    let own = links::resolve(&top.join(pointer.strip_prefix("gitdir: ")?.trim_end())).real;
+    Some(own.parent().filter(|it| it.ends_with("worktrees")).and_then(Path::parent).unwrap_or(&own).to_owned())
+}
+
+fn read(folder: &Path, name: &str) -> io::Result<Vec<u8>> {
+    let (file, mut text): (File, _) = (open_file(locate(CWD, folder)?.as_fd(), name)?, Vec::new());
     file.take(MAX_BYTES).read_to_end(&mut text).map(|_| text)
 }

@@ -29,6 +29,7 @@ use crate::limits::Schedule;
 use crate::linux::command::set_limit;
 use crate::linux::disk_growth::DiskGrowth;
 use crate::linux::filter;
+use crate::linux::memory::OwnFolders;
 use crate::linux::meter::Meter;
 use crate::output::Output;
 use crate::process::exec;
@@ -87,6 +88,7 @@ fn start_command(
 
     let is_uncounted = limits.max_disk_mb.is_some() && !is_real_linux();
     let disk_growth = is_uncounted.then(|| DiskGrowth::start(&start.writable));
+    let own_folders = OwnFolders::of_container();
     let mut program = Command::new(program_of(&start.argv));
     program.args(start.argv.iter().skip(1)).env_clear().envs(variables(&start, proxy));
     let filters = [Some(filter::in_container(&limits)), filter::denied_calls(&start.denied_calls)];
@@ -110,7 +112,7 @@ fn start_command(
     streams.release(true);
     output.as_mut().map(Output::start).transpose().step("start counting output")?;
 
-    let mut tree = Meter::new(tree, limits, &start.writable, true);
+    let mut tree = Meter::new(tree, limits, &start.writable, own_folders);
     tree.terminal = terminal;
     tree.disk_growth = disk_growth;
     // Nothing here can make one command's `fork` fail, so too many processes end it.

@@ -10,7 +10,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
+use std::fs::{DirEntry, File};
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -27,6 +27,8 @@ use super::lookup::{is_absence, locate};
 const FILE_MARK: u32 = 0o1600;
 const FOLDER_MARK: u32 = 0o1700;
 const DOT: &[u8] = b".\n";
+/// How deep placeholders are looked for in one that is a folder.
+const MAX_NESTING: u8 = 3;
 
 /// How many times, a millisecond apart, a claim waits for a remover to finish.
 const MAX_WAITS: usize = 2000;
@@ -197,9 +199,19 @@ fn range(kind: i32, start: i64, length: i64) -> libc::flock {
     libc::flock { l_type: kind as i16, l_whence: libc::SEEK_SET as i16, l_start: start, l_len: length, l_pid: 0 }
 }
 
-/// Whether there is a placeholder at `path` that nobody has written to.
+/// Whether there is a placeholder at `path`, with nothing real in it. A command can give any folder the mark.
 pub fn is_placeholder(path: &Path) -> bool {
-    path.symlink_metadata().is_ok_and(|it| is_marked(it.mode()) && (it.is_dir() || it.len() <= DOT.len() as u64))
+    fn holds_nothing_real(path: &Path, levels: u8) -> bool {
+        let Some(status) = path.symlink_metadata().ok().filter(|status| is_marked(status.mode())) else { return false };
+        let is_blank = |entry: io::Result<DirEntry>| {
+            levels > 0 && entry.is_ok_and(|it| holds_nothing_real(&it.path(), levels - 1))
+        };
+        match status.is_dir() {
+            true => path.read_dir().is_ok_and(|mut entries| entries.all(is_blank)),
+            false => status.len() <= DOT.len() as u64,
+        }
+    }
+    holds_nothing_real(path, MAX_NESTING)
 }
 
 fn is_marked(mode: u32) -> bool {
@@ -231,5 +243,21 @@ fn create(folder: &File, name: &Path, shape: Shape) -> rustix::io::Result<()> {
             });
             named.inspect_err(|_| _ = fs::unlinkat(folder, &draft, AtFlags::empty()))
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_marked_folder_is_a_placeholder_only_while_it_holds_nothing_else() {
+        let top = tempfile::tempdir().unwrap();
+        let (folder, mut held) = (top.path().join(".git"), Placeholders::default());
+        held.claim(&folder, Shape::Folder).unwrap();
+        held.claim(&folder.join("config"), Shape::File).unwrap();
+        assert!(is_placeholder(&folder) && !is_placeholder(top.path()));
+        std::fs::write(folder.join("config"), "[core]").unwrap();
+        assert!(!is_placeholder(&folder));
     }
 }

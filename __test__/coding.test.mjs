@@ -95,7 +95,7 @@ test('each tool gets its registry, and no token is anywhere', async (t) => {
 test('variables in settings get their values, but no token does, and a redacted path has a warning', async (t) => {
   const { home } = workspace(t)
   writeTree(home, {
-    '.npmrc': `@a:registry=https://a.test/\${TEAM_PAT}/\n@b:registry=https://b.test/x8Kd-92LmQp-Zr7Tq4-SECRET/`,
+    '.npmrc': `@a:registry=https://a.test/\${TEAM_PAT}/\n@b:registry=https://b.test/x8Kd-92LmQp-Zr7Tq4-SECRET/\nregistry=https://me:SECRET\\;x@c.test/`,
     '.yarnrc.yml': `npmRegistryServer: "\${MIRROR:-https://other.test}"`,
     '.m2/settings.xml': `<settings><mirrors><mirror><url>\${env.MIRROR}/m</url></mirror></mirrors></settings>`,
   })
@@ -105,6 +105,8 @@ test('variables in settings get their values, but no token does, and a redacted 
   assert.match(inside, /b\.test\/redacted\/.*"https:\/\/mirror\.test".*<url>https:\/\/mirror\.test\/m</s)
   assert.doesNotMatch(inside, /SECRET/)
   assert.match(box.enforcement.warnings.join(), /\.npmrc: a part of a URL's path looks like a token/)
+  const next = await coding(t, { filesystem: { allowWrite: ['~/.yarnrc.yml'] } })
+  assert.match(await succeeds(next.exec('cat ~/.yarnrc.yml')), /\$\{MIRROR/)
 })
 
 test('what the policy hides, or a command could have pointed elsewhere, is not carried over', async (t) => {

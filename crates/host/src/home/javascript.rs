@@ -44,8 +44,6 @@ pub fn add(user: &User<'_>, home: &Path, settings: &mut Settings) -> Option<Path
     let pnpm = user.variable("XDG_CONFIG_HOME").map_or_else(|| user.home(PNPM_CONFIG), |_| user.config("pnpm"));
     let named = ["npm_config_userconfig", "NPM_CONFIG_USERCONFIG"].into_iter().find_map(|name| user.variable(name));
     let npmrc = named.map_or_else(|| user.home(".npmrc"), |path| user.policy.anchor(path));
-    // The host makes the store's folder, so no command may choose where.
-    let is_trusted = |file: &Path| user.locate(file).is_some_and(|real| !user.is_writable(&real));
     let mut store = None;
     let mut lines = String::new();
     for path in [pnpm.join("rc"), npmrc] {
@@ -53,12 +51,14 @@ pub fn add(user: &User<'_>, home: &Path, settings: &mut Settings) -> Option<Path
             let Some((key, value)) = line.split_once('=').map(|(key, value)| (key.trim(), value.trim())) else {
                 continue;
             };
-            // Outside quotes, either mark starts a comment.
+            // Outside quotes, either mark starts a comment. A password may hold one too, so that goes first.
+            let value = &without_secrets(value);
             let bare = value.split([';', '#']).next().filter(|_| !value.starts_with(['"', '\'']));
-            let value = user.expand_variables(bare.unwrap_or(value).trim_end());
+            let value = user.expand_variables(&path, bare.unwrap_or(value).trim_end());
             let as_path = || user.absolute(value.trim_matches(['"', '\'']), &user.policy.cwd);
             match key {
-                "store-dir" if is_trusted(&path) => store = Some(as_path()),
+                // The host makes the store's folder, so no command may choose where.
+                "store-dir" if user.is_trusted(&path) => store = Some(as_path()),
                 "cafile" => {
                     lines.push_str(&format!("cafile={}\n", as_path().display()));
                     settings.own_ca_variables.push("npm_config_cafile");
@@ -79,7 +79,7 @@ pub fn add(user: &User<'_>, home: &Path, settings: &mut Settings) -> Option<Path
     add_yarn(user, home, settings);
 
     let yaml = pnpm.join("config.yaml");
-    let in_yaml = settings.parse(user, &yaml, |text| from_yaml(user, text)).filter(|_| is_trusted(&yaml));
+    let in_yaml = read_yaml(user, &yaml, settings).filter(|_| user.is_trusted(&yaml));
     let in_yaml = in_yaml.and_then(|config| Some(user.absolute(config["storeDir"].as_str()?, &user.policy.cwd)));
     let names = ["npm_config_store_dir", "NPM_CONFIG_STORE_DIR", "pnpm_config_store_dir"];
     names.into_iter().find_map(|name| user.variable(name)).map(|path| user.policy.anchor(path)).or(store).or(in_yaml)
@@ -112,7 +112,7 @@ fn add_yarn(user: &User<'_>, home: &Path, settings: &mut Settings) {
         }
     }
 
-    let modern = settings.parse(user, &user.home(".yarnrc.yml"), |text| from_yaml(user, text));
+    let modern = read_yaml(user, &user.home(".yarnrc.yml"), settings);
     // JSON is YAML too.
     let modern = modern.and_then(|config| pick(&config, &YARN_KEYS)).map(|picked| format!("{picked:#}\n"));
     for (name, text) in [(".yarnrc", classic), (".yarnrc.yml", modern.unwrap_or_default())] {
@@ -121,14 +121,16 @@ fn add_yarn(user: &User<'_>, home: &Path, settings: &mut Settings) {
     }
 }
 
-fn from_yaml(user: &User<'_>, text: &str) -> Option<Value> {
-    Some(YamlLoader::load_from_str(text).ok()?.first().map(|top| to_json(user, top)).unwrap_or_default())
+fn read_yaml(user: &User<'_>, file: &Path, settings: &mut Settings) -> Option<Value> {
+    let to_json = |top: &Yaml| to_json(top, &|text| user.expand_variables(file, text));
+    settings
+        .parse(user, file, |text| Some(YamlLoader::load_from_str(text).ok()?.first().map(to_json).unwrap_or_default()))
 }
 
-fn to_json(user: &User<'_>, yaml: &Yaml) -> Value {
-    let to_json = |inner| to_json(user, inner);
+fn to_json(yaml: &Yaml, expand: &dyn Fn(&str) -> String) -> Value {
+    let to_json = |inner| to_json(inner, expand);
     match yaml {
-        Yaml::String(text) => user.expand_variables(text).into(),
+        Yaml::String(text) => expand(text).into(),
         Yaml::Boolean(value) => (*value).into(),
         Yaml::Array(items) => items.iter().map(to_json).collect(),
         Yaml::Hash(table) => table.iter().filter_map(|(key, value)| Some((key.as_str()?, to_json(value)))).collect(),

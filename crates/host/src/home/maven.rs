@@ -44,22 +44,22 @@ const MAX_DEPTH: usize = 8;
 
 /// Adds the mirrors and repositories.
 pub fn add(user: &User<'_>, settings: &mut Settings) {
-    let picked = settings.parse(user, &user.home(".m2/settings.xml"), |text| {
-        Some(format!("<!-- {NOTICE} -->\n{}", pick(user, Document::parse(text).ok()?.root_element(), 0)))
+    let file = user.home(".m2/settings.xml");
+    let expand = |text: &str| user.expand_variables(&file, text);
+    let picked = settings.parse(user, &file, |text| {
+        Some(format!("<!-- {NOTICE} -->\n{}", pick(&expand, Document::parse(text).ok()?.root_element(), 0)))
     });
     settings.files.insert(".m2/settings.xml".into(), picked.unwrap_or_default());
 }
 
-fn pick(user: &User<'_>, element: Node<'_, '_>, depth: usize) -> String {
+fn pick(expand: &dyn Fn(&str) -> String, element: Node<'_, '_>, depth: usize) -> String {
     let name = element.tag_name().name();
     if !ELEMENTS.contains(&name) || depth > MAX_DEPTH {
         return String::new();
     }
     let text: String = element.children().filter(Node::is_text).filter_map(|text| text.text()).collect();
-    let text = without_secrets(&user.expand_variables(text.trim()))
-        .replace('&', "&amp;")
-        .replace('<', "&lt;")
-        .replace('>', "&gt;");
-    let inner: String = element.children().filter(Node::is_element).map(|child| pick(user, child, depth + 1)).collect();
+    let text = without_secrets(&expand(text.trim())).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    let inner: String =
+        element.children().filter(Node::is_element).map(|child| pick(expand, child, depth + 1)).collect();
     format!("<{name}>{text}{inner}</{name}>\n")
 }

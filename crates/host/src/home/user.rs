@@ -50,8 +50,11 @@ impl<'a> User<'a> {
     }
 
     /// Fills in each `${NAME}`, since commands do not get the host's variables. One that holds a secret stays a name.
-    /// Maven writes `${env.NAME}`, and Yarn may add `:-DEFAULT`.
-    pub fn expand_variables(&self, text: &str) -> String {
+    /// Maven writes `${env.NAME}`, and Yarn may add `:-DEFAULT`. `text` is from `file`.
+    pub fn expand_variables(&self, file: &Path, text: &str) -> String {
+        if !text.contains("${") || !self.is_trusted(file) {
+            return text.to_owned();
+        }
         let value_of = |given: &str| {
             let name = given.split(":-").next()?.trim_start_matches("env.");
             self.variable(name).filter(|value| !is_secret_name(name) && !name.ends_with("KEY") && !value.contains('\n'))
@@ -85,6 +88,11 @@ impl<'a> User<'a> {
     /// Whether the policy lets commands write this real path.
     pub fn is_writable(&self, real: &Path) -> bool {
         self.rules.allow_write.covers(real)
+    }
+
+    /// Whether no command could have written `file`.
+    pub fn is_trusted(&self, file: &Path) -> bool {
+        self.locate(file).is_some_and(|real| !self.is_writable(&real))
     }
 
     /// Where `path` really is. `None` if the policy hides it, or a command could have made a link on the way.

@@ -212,8 +212,8 @@ fn copies(home: &Path) -> impl Iterator<Item = PathBuf> {
         let goes_on = |files: &[&str], marks: &[char]| {
             files.iter().filter_map(|file| name.strip_prefix(file)).any(|ending| ending.starts_with(marks))
         };
-        let is_variant = goes_on(&CREDENTIAL_STORES, &['-', '_']) || goes_on(&SETTINGS_FILES, &['.', '~', '-', '_']);
-        goes_on(&CREDENTIAL_STORES, &['.', '~']) || is_variant && has_secret(path)
+        let is_variant = goes_on(CREDENTIAL_STORES, &['-', '_']) || goes_on(SETTINGS_FILES, &['.', '~', '-', '_']);
+        goes_on(CREDENTIAL_STORES, &['.', '~']) || is_variant && has_secret(path)
     };
     let folders = ["", ".cargo", ".m2"].map(|folder| home.join(folder).read_dir());
     folders.into_iter().flatten().flatten().flatten().map(|entry| entry.path()).filter(is_copy)

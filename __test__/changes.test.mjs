@@ -190,6 +190,17 @@ test('a moved file stays where it is if its old place cannot take it back', asyn
   assert.deepEqual([short((await checkpoint.restore()).restored), read('edited')], [['edited'], 'old'])
 })
 
+test('a moved file also stays if a folder has its old name, or if its old version has come back', async (t) => {
+  const { read } = workspace(t, { notes: 'old', f: 'old' })
+  const box = await tracked(t)
+  const checkpoint = await box.checkpoint()
+  await succeeds(box.exec('mv notes notes.old; mkdir notes; sed -i.bak s/old/new/ f'))
+  for (const name of ['notes/added', 'f']) fs.writeFileSync(name, 'user')
+  await succeeds(box.exec('mv f f.new; mv f.bak f'))
+  await checkpoint.restore()
+  assert.deepEqual(['notes.old', 'notes/added', 'f.new', 'f'].map(read), ['old', 'user', 'user', 'old'])
+})
+
 test("a name is not linked again to a file that holds somebody else's edit", async (t) => {
   const { read } = workspace(t, { first: 'old' })
   fs.linkSync('first', 'second')
@@ -364,6 +375,23 @@ test('with no broker, changes are found by comparing, and a warning says so', {
   assert.match(warnings.join(), /changes\.track/)
   assert.deepEqual(short(restored), ['theirs'], 'an idle shell changes nothing')
   assert.deepEqual([whileRunning, listed], [[], ['edited', 'gone/f', 'kept']], 'placeholders are no files')
+})
+
+test('with no broker, a run that cannot be recorded does not start, and a restore then removes nothing', {
+  skip: isLandlock && 'Landlock needs the broker',
+}, async (t) => {
+  const { work } = workspace(t, { a: 'x'.repeat(2 << 20), b: 'x'.repeat(2 << 20) })
+  const before = snapshot(work)
+  const host = `(async () => {
+    const changes = { track: true, maxMB: 3 }
+    const box = await require(${JSON.stringify(packageRoot)}).createSandbox({ filesystem: { allowWrite: ['.'] }, changes })
+    const [checkpoint, shell] = [await box.checkpoint(), await box.shell()]
+    console.log(await shell.run('touch ran').catch(String))
+    await checkpoint.restore()
+    await box.close()
+  })()`
+  assert.match(await succeeds(run([...withholding('listener'), process.execPath, '-e', host])), /changes\.maxMB/)
+  assert.deepEqual(snapshot(work), before)
 })
 
 test('the command line lists, shows and undoes a run, the last or a named one', async (t) => {

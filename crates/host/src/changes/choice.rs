@@ -27,11 +27,16 @@ impl Choice<'_> {
 
     /// A file that was moved stays in its new place if its old one will not get it back. That may be its only copy.
     pub fn keep_what_cannot_move_back(&mut self, history: &History<'_>, force: bool) {
-        let stays_away = |source: &&PathBuf| match history.paths.get(*source) {
-            Some(it) if self.pending.contains_key(source.as_path()) => it.before.is_some() && !self.has_folder(source),
-            Some(it) => self.conflicts.contains(*source) || it.has_foreign_change && !force,
-            // It came from `changes.ignore`.
-            None => !force,
+        let stays_away = |source: &&PathBuf| {
+            // One with no history came from `changes.ignore`.
+            let is_foreign = history.foreign_moves.contains(*source) || !history.paths.contains_key(*source);
+            let is_blocked = |(it, present): &(&PathHistory, Option<Status>)| {
+                let is_in_the_way = !force && is_directory(present) && !is_directory(&it.before);
+                it.before.is_some() && (!self.has_folder(source) || is_in_the_way && !self.will_be_empty(source))
+            };
+            is_foreign && !force
+                || self.conflicts.contains(*source)
+                || self.pending.get(source.as_path()).is_some_and(is_blocked)
         };
         let mut sources: Vec<&PathBuf> = history.moves.keys().filter(stays_away).collect();
         let mut seen = HashSet::new();
@@ -43,6 +48,11 @@ impl Choice<'_> {
                 sources.push(target);
             }
         }
+    }
+
+    fn will_be_empty(&self, folder: &Path) -> bool {
+        let must_go = |path: &Path| self.pending.contains_key(path).then_some(true);
+        tree::walk(folder, |path| must_go(path).ok_or(io::ErrorKind::DirectoryNotEmpty.into())).is_ok()
     }
 
     /// Whether the folder that holds `path` will be there.
@@ -59,31 +69,28 @@ impl Choice<'_> {
 
     /// Somebody else's commit, branch or index can name any object that the commands have added. So a repository that
     /// somebody else has used since keeps its new objects, and all its files if it is new itself.
-    pub fn keep_git_objects_in_use(&mut self, history: &History<'_>) -> io::Result<()> {
+    pub fn keep_git_objects_in_use(&mut self, history: &History<'_>) {
         let is_added = |path: &Path| history.paths.get(path).is_some_and(|it| it.before.is_none());
         let folders = self.pending.keys().filter(|path| is_added(path)).flat_map(|path| path.ancestors());
-        let stores: HashSet<&Path> = folders.filter(|folder| folder.ends_with("objects")).collect();
-        for objects in stores {
-            let Some(repository) = objects.parent() else { continue };
-            if tree::status(&repository.join("refs"))?.is_some() && self.was_used(repository, history)? {
-                let kept = if is_added(repository) { repository } else { objects };
-                self.pending.retain(|path, (it, _)| it.before.is_some() || !path.starts_with(kept));
-                self.conflicts.insert(kept.to_owned());
-            }
-        }
-        Ok(())
+        let mut repositories: HashSet<&Path> =
+            folders.filter(|folder| folder.ends_with("objects")).filter_map(Path::parent).collect();
+        repositories.retain(|repository| matches!(tree::status(&repository.join("refs")), Ok(Some(_))));
+        let used = repositories.iter().filter(|repository| self.was_used(repository, &repositories, history));
+        let kept: HashSet<PathBuf> =
+            used.map(|&folder| if is_added(folder) { folder.to_owned() } else { folder.join("objects") }).collect();
+        self.pending.retain(|path, (it, _)| it.before.is_some() || !path.ancestors().any(|it| kept.contains(it)));
+        self.conflicts.extend(kept);
     }
 
-    /// Whether somebody else has written to a git folder, other than to its objects.
-    fn was_used(&self, repository: &Path, history: &History<'_>) -> io::Result<bool> {
+    /// Whether somebody else may have written to a git folder, other than to its objects or to one of `all` inside it.
+    fn was_used(&self, repository: &Path, all: &HashSet<&Path>, history: &History<'_>) -> bool {
+        let is_recent_file = |(status, changed): (Status, _)| status.kind == Kind::File && changed > history.started;
         let mut was_used = false;
-        tree::walk(repository, |path| {
-            let is_recent_file =
-                |(status, changed): (Status, _)| status.kind == Kind::File && changed > history.started;
+        let walked = tree::walk(repository, |path| {
             was_used |= self.conflicts.contains(path)
                 || !history.paths.contains_key(path) && tree::status_and_change_time(path)?.is_some_and(is_recent_file);
-            Ok(!was_used && !path.ends_with("objects"))
-        })?;
-        Ok(was_used)
+            Ok(!was_used && !path.ends_with("objects") && (path == repository || !all.contains(path)))
+        });
+        was_used || walked.is_err()
     }
 }

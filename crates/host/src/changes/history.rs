@@ -25,6 +25,8 @@ pub struct History<'a> {
     pub inodes: HashMap<Inode, Status>,
     /// From each path that was renamed to the paths that it was renamed to.
     pub moves: HashMap<PathBuf, Vec<PathBuf>>,
+    /// Those among them that held somebody else's change when they were renamed.
+    pub foreign_moves: HashSet<PathBuf>,
     /// The time of the first record.
     pub started: SystemTime,
 }
@@ -36,7 +38,7 @@ pub struct PathHistory {
     pub contents: Option<u64>,
     last: LastState,
     /// Somebody else changed it between two of the segments, or during one.
-    pub has_foreign_change: bool,
+    has_foreign_change: bool,
     /// The segments that have touched it and not yet said how they left it.
     open_in: HashSet<u64>,
 }
@@ -87,7 +89,8 @@ impl<'a> History<'a> {
             if others.contains(&segment) { merge.apply_foreign(record) } else { merge.apply(segment, end, record) }
         }
         merge.inodes.retain(|inode, _| !merge.changed_by_others.contains(inode));
-        Ok(Self { versions, paths: merge.paths, inodes: merge.inodes, moves: merge.moves, started })
+        let Merge { paths, inodes, moves, foreign_moves, .. } = merge;
+        Ok(Self { versions, paths, inodes, moves, foreign_moves, started })
     }
 
     /// The paths that the commands left other than they found them, each with how they left it.
@@ -174,6 +177,7 @@ struct Merge {
     moves: HashMap<PathBuf, Vec<PathBuf>>,
     /// For each file with several names: those that are recorded. The first has its oldest version.
     names: HashMap<Inode, Vec<PathBuf>>,
+    foreign_moves: HashSet<PathBuf>,
     changed_by_others: HashSet<Inode>,
     /// For each segment that has not ended: the files that it has touched, by any name.
     in_use: HashMap<u64, HashSet<Inode>>,
@@ -197,7 +201,12 @@ impl Merge {
                 }
             }
             Record::InodeAfter(status) => self.update_other_names(&status),
-            Record::Moved { from, to } => self.moves.entry(from.into()).or_default().push(to.into()),
+            Record::Moved { from, to } => {
+                if self.paths.get(Path::new(&from)).is_some_and(|history| history.has_foreign_change) {
+                    self.foreign_moves.insert(PathBuf::from(&from));
+                }
+                self.moves.entry(from.into()).or_default().push(to.into());
+            }
             Record::End => drop(self.in_use.remove(&segment)),
             Record::Start { .. } => {}
         }

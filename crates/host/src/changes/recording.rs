@@ -71,8 +71,11 @@ impl Recording {
                 let Some(segment) = segment.as_mut() else { return Ok(()) };
                 let finished = self.end(&mut std::mem::replace(segment, start_next()?));
                 let mut is_idle = is_idle.lock();
-                *is_idle = becomes_idle.unwrap_or(*is_idle);
-                return finished.and(if *is_idle { Ok(()) } else { segment.record_trees(&self.tracking) });
+                let next_is_idle = becomes_idle.unwrap_or(*is_idle);
+                let saved = if next_is_idle { Ok(()) } else { segment.record_trees(&self.tracking) };
+                // A run whose start cannot be recorded does not start.
+                *is_idle = next_is_idle || *is_idle && saved.is_err();
+                return finished.and(saved);
             }
         };
         // The broker answers once no change is under way. If it has gone, none is.
@@ -95,10 +98,7 @@ impl Recording {
     }
 
     fn end(&self, segment: &mut Segment) -> io::Result<()> {
-        match &self.source {
-            Source::Comparison { is_idle } if !*is_idle.lock() => segment.compare_trees(&self.tracking),
-            _ => segment.finish().map(drop),
-        }
+        if segment.has_saved_trees { segment.compare_trees(&self.tracking) } else { segment.finish().map(drop) }
     }
 
     /// A thread of its own answers sooner than a task would, and copying a large file holds up no other command.

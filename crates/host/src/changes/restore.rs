@@ -94,7 +94,7 @@ impl<'a> Progress<'a> {
             }
         }
         if !options.force {
-            self.choice.keep_git_objects_in_use(all)?;
+            self.choice.keep_git_objects_in_use(all);
         }
         self.choice.keep_what_cannot_move_back(all, options.force);
         Ok(())

@@ -23,6 +23,8 @@ pub struct Segment {
     pub journal: File,
     /// A restore must work when the store is full, so it is not held to the limit.
     pub ignores_limit: bool,
+    /// Whether it began with all of [`Self::record_trees`]. Only then is a path with no record a new one.
+    pub has_saved_trees: bool,
     versions: Arc<Versions>,
     /// Each recorded path, and whether no more has to be saved of it.
     recorded: HashMap<PathBuf, bool>,
@@ -41,6 +43,7 @@ impl Segment {
             number,
             journal,
             ignores_limit: false,
+            has_saved_trees: false,
             versions: versions.clone(),
             recorded,
             unlinked,
@@ -108,12 +111,19 @@ impl Segment {
 
     /// With no broker to say what will change, all that can be written is saved.
     pub fn record_trees(&mut self, tracking: &Tracking) -> io::Result<()> {
-        walk_tracked(tracking, |path| {
+        let saved = walk_tracked(tracking, |path| {
             let Some((status, changed)) = tree::status_and_change_time(path)? else { return Ok(()) };
             let save = || self.versions.save_unless_known(&Entry::at(path)?, &status, changed);
             let contents = (status.kind == Kind::File).then(save).transpose()?;
             self.record_before(path, Some(status), contents)
-        })
+        });
+        self.has_saved_trees = saved.is_ok();
+        if saved.is_err() {
+            // What happens to those paths from now on is not this segment's work.
+            self.finish().ok();
+            self.recorded.clear();
+        }
+        saved
     }
 
     /// Finishes a segment that began with [`Self::record_trees`]. Its journal keeps only the paths that have changed.

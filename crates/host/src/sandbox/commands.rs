@@ -68,7 +68,7 @@ impl Commands {
     }
 
     /// Ends the commands that `is_meant` picks, and what they left running. Resolves when they are gone, to whether there were any.
-    pub async fn end(&self, is_meant: impl Fn(&Command) -> bool) -> bool {
+    pub async fn abort_and_wait(&self, is_meant: impl Fn(&Command) -> bool) -> bool {
         let mut found = self.running.borrow().clone();
         found.retain(|_, command| is_meant(command));
         found.values().for_each(|command| command.order(Order::Abort));

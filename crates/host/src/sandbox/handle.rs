@@ -207,7 +207,7 @@ impl Sandbox {
 
     /// The same for all with this id, or only for the one that is `run`. Resolves when all their processes are gone.
     pub async fn kill_by_id(&self, id: &str, run: Option<u64>) -> bool {
-        self.commands.end(|command| command.id == id && run.is_none_or(|run| command.run == run)).await
+        self.commands.abort_and_wait(|command| command.id == id && run.is_none_or(|run| command.run == run)).await
     }
 
     /// Takes the network from running commands, and removes the private folders.

@@ -20,8 +20,8 @@ const SMALLEST_LENDER_BYTES: u64 = 8 << 20;
 pub struct Memory {
     limit_bytes: f64,
     readings: u64,
-    /// Whether System V IPC is the command's own.
-    has_namespaces: bool,
+    /// Whether System V IPC is the sandbox's own, as it is wherever `/dev/shm` is.
+    owns_system_v: bool,
     own_folders: OwnFolders,
     /// Writable folders on a tmpfs that others use too, with how full each was at the start.
     shared_folders: Vec<(PathBuf, u64)>,
@@ -59,7 +59,7 @@ impl Memory {
         Self {
             limit_bytes,
             readings: 0,
-            has_namespaces: !own_folders.0.is_empty(),
+            owns_system_v: !own_folders.0.is_empty(),
             own_folders,
             shared_folders: one_per_device.filter_map(|path| Some((path.to_owned(), tmpfs_bytes(path)?))).collect(),
             memory_files: HashMap::new(),
@@ -77,7 +77,7 @@ impl Memory {
     pub fn measure(&mut self, members: &[Stat], written: u64) -> u64 {
         if self.readings.is_multiple_of(DESCRIPTOR_SCAN_EVERY) {
             self.memory_files = memory_files(members);
-            self.system_v_bytes = if self.has_namespaces { system_v_bytes() } else { 0 };
+            self.system_v_bytes = if self.owns_system_v { system_v_bytes() } else { 0 };
         }
         self.readings += 1;
         let in_files = self.bytes_in_files(written);
@@ -127,7 +127,7 @@ impl Memory {
         for maps in owners.iter().filter_map(|stat| read_from_live_thread(stat.pid, "maps")) {
             for mapping in maps.lines().filter_map(SharedMapping::parse) {
                 let is_counted = match mapping.is_system_v {
-                    true => self.has_namespaces,
+                    true => self.owns_system_v,
                     false => self.memory_files.contains_key(&mapping.inode),
                 };
                 if !is_counted {

@@ -16,6 +16,8 @@ const { Terminal } = require('./terminal.js')
 
 const INTERRUPT_EVERY_MS = 150
 const INTERRUPT_ATTEMPTS = 30
+/** A trapped signal ends an ash that is waiting for its next line, so it gets longer to answer first. */
+const ATTEMPTS_BEFORE_RISKY_TRAP = 6
 /** Long enough for a signal to get from the host through the launcher and init to the shell. */
 const SIGNAL_TRAVEL_MS = 20
 const SAVE_TIMEOUT_MS = 30_000
@@ -108,11 +110,13 @@ class ShellProcess {
    */
   async interrupt(finished) {
     const { child, signalForeground } = this.launched
+    const { needsTrapToStop } = this.#dialect
     /** @type {(reply: Promise<unknown>) => Promise<boolean>} */
     const comesBack = (reply) => Promise.race([reply.then(() => true), sleep(INTERRUPT_EVERY_MS, false)])
     for (let attempt = 0, reply = finished; attempt < INTERRUPT_ATTEMPTS; attempt++, reply = this.#send(':')) {
       this.keyboard.discardInput()
-      child.kill(attempt < 2 && !this.#dialect.needsTrapToStop ? 'SIGINT' : 'SIGUSR2')
+      if (attempt >= (needsTrapToStop ? ATTEMPTS_BEFORE_RISKY_TRAP : 2)) child.kill('SIGUSR2')
+      else if (!needsTrapToStop) child.kill('SIGINT')
       signalForeground(attempt === 0 ? constants.signals.SIGINT : constants.signals.SIGKILL)
       if (!(await comesBack(reply))) continue
       // A signal that is still on its way must not hit the next command.

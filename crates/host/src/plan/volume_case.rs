@@ -7,6 +7,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use cordon_protocol::mounts::is_kernel_path;
 use cordon_protocol::plan::FilePlan;
 use cordon_rules::paths::{PathRule, PathSet};
 
@@ -43,17 +44,14 @@ pub fn match_denies<'a>(plan: &mut FilePlan, folders: impl Iterator<Item = &'a P
 /// Tries `folders`, and each folder in which a name of one of these rules is looked up.
 fn any_ignores_case<'a>(sets: &[&'a PathSet], folders: impl Iterator<Item = &'a Path>) -> bool {
     let patterns: Vec<&PathRule> = sets.iter().flat_map(|set| set.patterns()).collect();
-    let mounts = if patterns.is_empty() { Vec::new() } else { mount_points() };
+    // With no table of mounts, a pattern may reach any kind of volume.
+    let Ok(mounts) = (if patterns.is_empty() { Ok(Vec::new()) } else { mount_points() }) else { return true };
     let reached = mounts.iter().filter(|mount| patterns.iter().any(|rule| !rule.progress_inside(mount).is_dead()));
     let parents = sets.iter().flat_map(|set| set.literals()).filter_map(|rule| rule.base().parent());
     let given: BTreeSet<&Path> = folders.chain(parents).chain(patterns.iter().map(|rule| rule.base())).collect();
-    let nearest = given.into_iter().chain(reached.map(PathBuf::as_path)).filter(|folder| !is_kernel_folder(folder));
+    let nearest = given.into_iter().chain(reached.map(PathBuf::as_path)).filter(|folder| !is_kernel_path(folder));
     let nearest: BTreeSet<&Path> = nearest.filter_map(|folder| folder.ancestors().find(|it| it.is_dir())).collect();
     nearest.into_iter().any(ignores_case)
-}
-
-fn is_kernel_folder(folder: &Path) -> bool {
-    super::folder::KERNEL_FOLDERS.iter().any(|kernel| folder.starts_with(kernel))
 }
 
 /// Whether the entries of `folder` can be reached in another case. A volume that gives no way to tell counts as one
@@ -98,15 +96,12 @@ fn declared_by_file_system(_: &Path) -> Option<bool> {
 }
 
 /// Empty on macOS, where the matches of a pattern tell which volumes it reaches.
-fn mount_points() -> Vec<PathBuf> {
-    let table = fs::read("/proc/self/mounts").unwrap_or_default();
+fn mount_points() -> io::Result<Vec<PathBuf>> {
+    let table = if cfg!(target_os = "linux") { fs::read("/proc/self/mounts")? } else { Vec::new() };
     let unescape =
         |text: &str| text.replace("\\040", " ").replace("\\011", "\t").replace("\\012", "\n").replace("\\134", "\\");
-    String::from_utf8_lossy(&table)
-        .lines()
-        .filter_map(|line| line.split(' ').nth(1))
-        .map(|it| unescape(it).into())
-        .collect()
+    let table = String::from_utf8_lossy(&table);
+    Ok(table.lines().filter_map(|line| line.split(' ').nth(1)).map(|it| unescape(it).into()).collect())
 }
 
 #[cfg(test)]

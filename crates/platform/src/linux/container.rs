@@ -5,11 +5,13 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use cordon_protocol::container::{Layout, OWN_FOLDER};
+use cordon_protocol::error::Step;
 use cordon_protocol::mounts::{Mount, MountKind, is_kernel_path};
 use cordon_protocol::outcome::{Backend, Enforcement};
 use cordon_protocol::plan::{Network, Plan};
 use cordon_protocol::{Error, Result};
 use cordon_rules::files::FileRules;
+use cordon_rules::paths::PathSet;
 use cordon_rules::values::{Guarantee, ProcessScope};
 
 use super::assess::{settle, warnings_without_broker};
@@ -19,18 +21,21 @@ use crate::links;
 
 /// Each mount is a word on the engine's command line, and takes it a few milliseconds.
 const MAX_MOUNTS: usize = 2000;
+const SOCKET_TABLE: &str = "/proc/net/unix";
 /// The container's name for itself.
 pub const HOST_NAME: &str = "cordon";
 /// GnuTLS obeys no variable. On Debian, Ubuntu and Alpine it takes its roots from this file.
 pub const SYSTEM_BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
 
-const WARNINGS: [&str; 3] = [
+const WARNINGS: [&str; 4] = [
     "a container has no broker, so placeholders lie in the workspace for as long as it runs, refused reads and writes go \
      unreported, and a command's usage is known only when it ends",
     "a container cannot mount again. If you make, remove or replace a hidden or protected path, as `git config` does, \
      that path is unguarded until the container has stopped, and its running commands end with it",
     "of the host's Unix sockets, a container can reach those in its mounted folders, unless the runtime has a kernel of \
      its own. Only those that /proc/net/unix lists when a command starts are covered, and allowUnixSockets mounts none",
+    "commands in one container share /dev/shm, and as root /dev. One that exceeds maxProcesses is ended, where elsewhere \
+     its fork fails",
 ];
 
 /// What a container enforces of `plan`. It is an error if a rule, or a guarantee that the plan requires, cannot be held.
@@ -95,7 +100,7 @@ pub fn layout(plan: &Plan) -> Result<Layout> {
     };
     wanted.retain(|path, kind| !is_kernel_path(path) && !path.starts_with(OWN_FOLDER) && !is_absent_allow(path, kind));
     if wanted.get(Path::new("/etc")).is_none_or(|kind| *kind == MountKind::Hidden) {
-        for (path, text) in system_files(plan) {
+        for (path, text) in system_files(plan)? {
             wanted.entry(path.into()).or_insert(MountKind::Shown(text));
         }
     }
@@ -115,7 +120,8 @@ pub fn layout(plan: &Plan) -> Result<Layout> {
             "name folders rather than their files, or allow writing to fewer repositories",
         ));
     }
-    Ok(Layout { sockets: unlisted_sockets(plan, &mounts), mounts, run_as: plan.run_as })
+    let sockets = plan.unix_sockets.as_ref().map(|allowed| unlisted_sockets(allowed, &mounts, SOCKET_TABLE));
+    Ok(Layout { sockets: sockets.transpose()?.unwrap_or_default(), mounts, run_as: plan.run_as })
 }
 
 /// The innermost mount that `path` lies in.
@@ -147,17 +153,16 @@ fn refuse_unsupported(plan: &Plan) -> Result<()> {
 }
 
 /// An engine would copy the first two from the host.
-fn system_files(plan: &Plan) -> Vec<(&'static str, Vec<u8>)> {
+fn system_files(plan: &Plan) -> Result<Vec<(&'static str, Vec<u8>)>> {
     let hosts = format!("127.0.0.1 localhost {HOST_NAME}\n::1 localhost\n");
-    let roots = plan.trust_bundle.as_ref().and_then(|bundle| std::fs::read(bundle).ok());
+    let roots = plan.trust_bundle.as_ref().map(std::fs::read).transpose().step("read the trusted certificates")?;
     let fixed = [("/etc/hosts", hosts.into_bytes()), ("/etc/resolv.conf", Vec::new())];
-    fixed.into_iter().chain(roots.map(|roots| (SYSTEM_BUNDLE, roots))).collect()
+    Ok(fixed.into_iter().chain(roots.map(|roots| (SYSTEM_BUNDLE, roots))).collect())
 }
 
 /// A read-only mount does not keep a command from connecting to a socket in it.
-fn unlisted_sockets(plan: &Plan, mounts: &[Mount]) -> BTreeMap<PathBuf, (u64, i64)> {
-    let Some(allowed) = &plan.unix_sockets else { return BTreeMap::new() };
-    let table = cordon_sys::procfs::read_small("/proc/net/unix").unwrap_or_default();
+fn unlisted_sockets(allowed: &PathSet, mounts: &[Mount], table: &str) -> Result<BTreeMap<PathBuf, (u64, i64)>> {
+    let table = cordon_sys::procfs::read_small(table).step(format_args!("list the host's Unix sockets in {table}"))?;
     let bound: BTreeSet<&str> = table.lines().filter_map(|line| line.get(line.find(" /")? + 1..)).collect();
     let is_shown = |path: &Path| {
         mount_around(mounts, path).is_some_and(|it| matches!(it.kind, MountKind::ReadOnly | MountKind::Writable))
@@ -167,5 +172,22 @@ fn unlisted_sockets(plan: &Plan, mounts: &[Mount]) -> BTreeMap<PathBuf, (u64, i6
         Some((path, (status.ino(), status.ctime_nsec())))
     };
     let real = bound.into_iter().map(|path| links::resolve(path.as_ref()).real);
-    real.filter(|path| is_shown(path) && !allowed.covers(path)).filter_map(identify).collect()
+    Ok(real.filter(|path| is_shown(path) && !allowed.covers(path)).filter_map(identify).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_table_of_sockets_that_cannot_be_read_is_not_taken_for_an_empty_one() {
+        let folder = tempfile::tempdir().unwrap();
+        let socket = folder.path().canonicalize().unwrap().join("server");
+        let _server = std::os::unix::net::UnixListener::bind(&socket).unwrap();
+        let root =
+            Mount { path: "/".into(), kind: MountKind::ReadOnly, parent: 0, placeholder: None, stand_ins: vec![] };
+        let find = |table| unlisted_sockets(&PathSet::default(), std::slice::from_ref(&root), table);
+        assert!(find(SOCKET_TABLE).unwrap().contains_key(&socket));
+        assert!(find("/proc/net/absent").unwrap_err().to_string().contains("cannot list the host's Unix sockets"));
+    }
 }

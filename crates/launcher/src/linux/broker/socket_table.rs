@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use rustix::io::Result;
+use rustix::io::{Errno, Result};
 
 use super::errno::errno;
 
@@ -31,11 +31,10 @@ pub fn inodes_on(port: u16, sockets: &[BoundSocket]) -> Vec<u64> {
 }
 
 fn read(protocol: &str, state: Option<&str>) -> Result<Vec<BoundSocket>> {
-    let tables = [
-        std::fs::read_to_string(format!("/proc/net/{protocol}")).map_err(errno)?,
-        // A host may have IPv6 turned off.
-        std::fs::read_to_string(format!("/proc/net/{protocol}6")).unwrap_or_default(),
-    ];
+    let read = |version| std::fs::read_to_string(format!("/proc/net/{protocol}{version}")).map_err(errno);
+    // A host may have IPv6 turned off.
+    let ipv6 = read("6").or_else(|error| if error == Errno::NOENT { Ok(String::new()) } else { Err(error) });
+    let tables = [read("")?, ipv6?];
     Ok(tables.iter().flat_map(|table| table.lines().skip(1)).filter_map(|row| parse(row, state)).collect())
 }
 

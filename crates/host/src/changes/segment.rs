@@ -98,6 +98,7 @@ impl Segment {
         }
         // What a command has just built in an ignored folder is its own work.
         if tracking.covers(to) && (tracking.covers(from) || tracking.ignores(from) && !self.is_new(from)) {
+            self.reserve(0)?;
             self.append(&Record::Moved { from: from.into(), to: to.into() })?;
         }
         Ok(())

@@ -88,8 +88,10 @@ impl Tracker {
         // A checkpoint must find either no segment of this command, or the command itself.
         let _operation = self.operation.lock();
         let segment = self.start_segment(command_id, None)?;
-        let owner = Mutex::new((command_id.to_owned(), segment.number));
-        let (recording, for_broker) = Recording::start(&self.versions, segment, tracking, has_broker, is_shell)?;
+        let first = segment.number;
+        let (recording, for_broker) = Recording::start(&self.versions, segment, tracking, has_broker, is_shell)
+            .inspect_err(|_| _ = self.index.lock().open.remove(&first))?;
+        let owner = Mutex::new((command_id.to_owned(), first));
         let command =
             Arc::new(TrackedCommand { tracker: self.clone(), recording, owner, for_broker: Mutex::new(for_broker) });
         let running = &mut self.index.lock().running;

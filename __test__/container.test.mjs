@@ -174,6 +174,7 @@ for (const runtime of ['runc', 'runsc']) {
     assert.equal(await limitOf('yes', { maxOutputBytes: 1000 }), 'maxOutputBytes')
     assert.equal(await succeeds(box.exec('ulimit -n', { limits: { maxFileDescriptors: 99 } })), '99')
     await fails(box.exec('mkdir folder', { policy: { denySyscalls: ['mkdir', 'mkdirat'] } }))
+    await succeeds(box.exec('mkdir folder'))
     assert.equal(await limitOf('cat /dev/zero > big', { maxDiskMB: 2, timeoutMs: 5000 }), 'maxDiskMB')
     for (const signal of ['KILL', 'STOP']) {
       assert.equal((await box.exec(`sleep 601 & kill -${signal} $PPID; sleep 601`)).signal, 'SIGKILL')

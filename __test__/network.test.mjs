@@ -203,19 +203,21 @@ test("a sandbox's server is reached by its next command, and by another sandbox 
   await assert.rejects(box.expose(port, { hostPort: 0 }), { code: 'ERR_POLICY' })
 })
 
-test('a client of an exposed port waits for a server that is still starting', async (t) => {
-  workspace(t)
-  const box = await sandbox(t)
-  const serve = `const server = require('http').createServer((_, out) => out.end('late'))
-    process.stdin.on('data', () => server.listen(41873, '::1')); console.log('ready')`
-  const child = box.spawn('node', ['-e', serve])
-  await follow(child.stdout)(/ready/)
-  const client = net.connect((await box.expose(41873)).port, '127.0.0.1')
-  await once(client, 'connect')
-  client.write('GET / HTTP/1.0\r\n\r\n')
-  child.stdin.write('go')
-  await follow(client)(/late/)
-})
+for (const address of ['127.0.0.1', '::1']) {
+  test(`a client of an exposed port waits for a server that is still starting on ${address}`, async (t) => {
+    workspace(t)
+    const box = await sandbox(t)
+    const serve = `const server = require('http').createServer((_, out) => out.end('late'))
+      process.stdin.on('data', () => server.listen(41873, '${address}')); console.log('ready')`
+    const child = box.spawn('node', ['-e', serve])
+    await follow(child.stdout)(/ready/)
+    const client = net.connect((await box.expose(41873)).port, '127.0.0.1')
+    await once(client, 'connect')
+    client.write('GET / HTTP/1.0\r\n\r\n')
+    child.stdin.write('go')
+    await follow(client)(/late/)
+  })
+}
 
 test("monitor mode reports what it lets through, and open mode is the host's network", async (t) => {
   workspace(t)

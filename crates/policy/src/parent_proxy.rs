@@ -92,12 +92,12 @@ fn bypasses(entry: &str, destination: &Destination) -> bool {
     let Some((entry, port)) = split_port(entry) else { return false };
     let entry = entry.trim_matches(['[', ']']);
     let suffix = entry.trim_start_matches('*').trim_matches('.');
-    let lies_in_host_folder = match &destination.host {
+    let covers_host = match &destination.host {
         _ if entry == "*" => true,
         Host::Ip(address) => parse_range(entry).is_some_and(|range| range.contains(address)),
         Host::Name(name) => name.strip_suffix(suffix).is_some_and(|rest| rest.is_empty() || rest.ends_with('.')),
     };
-    lies_in_host_folder && port.is_none_or(|port| port == destination.port)
+    covers_host && port.is_none_or(|port| port == destination.port)
 }
 
 #[cfg(test)]

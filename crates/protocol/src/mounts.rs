@@ -43,9 +43,12 @@ impl Mount {
     }
 }
 
-/// Whether this lies in one of the kernel's own file systems, of which a sandbox gets its own.
+/// The kernel's own file systems, of which a sandbox gets its own.
+pub const KERNEL_FOLDERS: [&str; 3] = ["/dev", "/proc", "/sys"];
+
+/// Whether this lies in one of [`KERNEL_FOLDERS`].
 pub fn is_kernel_path(path: &Path) -> bool {
-    ["/dev", "/proc", "/sys"].iter().any(|folder| path.starts_with(folder))
+    KERNEL_FOLDERS.iter().any(|folder| path.starts_with(folder))
 }
 
 impl fmt::Display for Mount {

@@ -10,6 +10,7 @@ use cordon_policy::{Entry, Policy};
 use cordon_protocol::Result;
 use cordon_protocol::error::Step;
 use cordon_protocol::journal::Tracking;
+use cordon_protocol::mounts::KERNEL_FOLDERS;
 use cordon_protocol::plan::FilePlan;
 use cordon_rules::files::{Denial, FileRules};
 use cordon_rules::paths::{PathRule, PathSet};
@@ -60,7 +61,7 @@ pub fn tracking<'a>(policy: &Policy, files: &FilePlan, own_folders: impl Iterato
     let is_own = |rule: &&PathRule| own.iter().any(|folder| folder.base() == rule.base());
 
     let mut ignored: PathSet = policy.entries.untracked.iter().flat_map(Entry::rules).map(real).collect();
-    ignored.extend(["/dev", "/proc", "/sys"].map(|folder| PathRule::literal(folder, "")));
+    ignored.extend(KERNEL_FOLDERS.map(|folder| PathRule::literal(folder, "")));
     // Where whole trees are saved, that must not take in the store itself, or what commands may not read.
     ignored.extend(rules.secrets.iter().cloned());
     Tracking { writable: rules.allow_write.iter().filter(|rule| !is_own(rule)).cloned().collect(), own, ignored }

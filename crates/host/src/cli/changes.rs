@@ -57,7 +57,7 @@ pub fn review(options: &Options, review: Review, id: Option<&str>) -> Result<Sta
         let conflicts = done.conflicts.iter().map(|path| line("conflict", path, &project));
         show(options.json.then(|| json!(done)), restored.chain(conflicts));
         if !done.conflicts.is_empty() {
-            say("the conflicts were changed by somebody else since, and keep those changes. --force overwrites them");
+            say("the conflicts were changed by somebody else since, and are left alone. --force overwrites them");
             return Ok(Status::Exited(1));
         }
     }

@@ -7,6 +7,7 @@ use cordon_platform::links;
 use cordon_platform::links::Resolved;
 use cordon_policy::config::Stance;
 use cordon_policy::{Defaults, Entry, Policy};
+use cordon_protocol::mounts::KERNEL_FOLDERS;
 use cordon_protocol::plan::{FilePlan, Placeholder};
 use cordon_rules::files::FileRules;
 use cordon_rules::glob::Glob;
@@ -170,7 +171,7 @@ impl FilePlanner {
     }
 
     fn add_implied_reads(&mut self, policy: &Policy, command_writable: &PathSet) {
-        let kernel = ["/proc", "/sys", "/dev"].map(Path::new);
+        let kernel = KERNEL_FOLDERS.map(Path::new);
         let is_named = |path: &Path| self.plan.rules.deny_read.deepest(path).is_some_and(|hit| hit.depth > 0);
         let spared: Vec<_> = kernel.into_iter().filter(|path| !is_named(path)).collect();
         self.plan.rules.allow_read.extend(spared.into_iter().map(|path| PathRule::literal(path, "the system")));

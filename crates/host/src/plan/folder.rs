@@ -6,11 +6,11 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use cordon_protocol::mounts::KERNEL_FOLDERS;
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 
 use super::stamp::{Stamp, StampSource};
 
-pub const KERNEL_FOLDERS: [&str; 3] = ["/proc", "/sys", "/dev"];
 /// How many folders a search keeps for the next one.
 pub const MAX_REMEMBERED: usize = 200_000;
 /// A deeper folder counts as one that cannot be listed, since its children may be too long to name.

@@ -1,16 +1,12 @@
 //! Reads the small files of a repository. A command may have left anything in their place.
 
-use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use cordon_git::config::{self, MAX_CONFIG_BYTES, Setting};
-
-/// Git's own limit for a `.git` file.
-const MAX_POINTER_BYTES: u64 = 1 << 20;
+use cordon_git::pointer::{self, MAX_POINTER_BYTES};
 
 /// Whether this error says that nothing is there, as opposed to that nothing could be seen.
 pub fn is_absence(error: &io::Error) -> bool {
@@ -38,13 +34,7 @@ pub fn read(path: &Path, max_bytes: u64) -> io::Result<Option<Vec<u8>>> {
 /// The path that one of git's one-line files holds after `prefix`.
 pub fn read_pointer(file: &Path, prefix: &str) -> io::Result<Option<PathBuf>> {
     let text = read(file, MAX_POINTER_BYTES)?.unwrap_or_default();
-    let mut line = text.strip_prefix(prefix.as_bytes()).unwrap_or_default();
-    // Git keeps spaces at the end, and stops at a NUL.
-    while let [rest @ .., b'\r' | b'\n'] = line {
-        line = rest;
-    }
-    let path = line.split(|&byte| byte == 0).next().filter(|path| !path.is_empty());
-    Ok(path.map(|path| OsStr::from_bytes(path).into()))
+    Ok(pointer::parse(&text, prefix).map(Path::to_owned))
 }
 
 /// The settings of a config file, without any line that is malformed. Its owner may yet repair such a line.

@@ -9,13 +9,14 @@ use std::sync::Arc;
 
 use cordon_platform::links;
 use cordon_platform::links::Resolved;
+use cordon_protocol::mounts::is_kernel_path;
 use cordon_rules::glob::{Glob, Progress};
 use cordon_rules::glob_index::GlobIndex;
 use parking_lot::Mutex;
 use rustix::fs::FileType;
 
 use super::deep_search;
-use super::folder::{KERNEL_FOLDERS, MAX_REMEMBERED, Reader};
+use super::folder::{MAX_REMEMBERED, Reader};
 use super::ordinary::OrdinaryRepositories;
 use super::stamp::Stamp;
 use super::survey::{Finding, Surveys};
@@ -169,8 +170,7 @@ impl Scanner {
                 let live = inside(name);
                 let Some(target) = (!live.is_empty()).then(|| follow(name)) else { continue };
                 // A link to a folder above the base would turn the search on the whole disk.
-                let leads_up =
-                    base.starts_with(&target.real) || KERNEL_FOLDERS.iter().any(|it| target.real.starts_with(it));
+                let leads_up = base.starts_with(&target.real) || is_kernel_path(&target.real);
                 if !leads_up
                     && !is_searched_anyway(base, &target.real, globs, &live)
                     && followed.insert((target.real.clone(), live.clone()))

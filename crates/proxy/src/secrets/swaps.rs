@@ -56,10 +56,7 @@ impl Encoding {
 
 impl Swaps {
     pub fn new(pairs: impl Iterator<Item = (String, String)>) -> Self {
-        Self::sorted(pairs.filter(|(from, _)| !from.is_empty()).collect())
-    }
-
-    fn sorted(mut pairs: Vec<(String, String)>) -> Self {
+        let mut pairs: Vec<_> = pairs.filter(|(from, _)| !from.is_empty()).collect();
         // Where two texts start at one place, the longer is replaced.
         pairs.sort_by(|(one, _), (other, _)| (Reverse(one.len()), one).cmp(&(Reverse(other.len()), other)));
         pairs.dedup_by(|(one, _), (other, _)| one == other);

@@ -27,6 +27,7 @@ use std::sync::{Arc, OnceLock};
 use cordon_platform::{backend, links};
 use cordon_policy::Policy;
 use cordon_protocol::error::Step;
+use cordon_protocol::mounts::is_kernel_path;
 use cordon_protocol::plan::Plan;
 use cordon_rules::files::{Access, Denial, FileRules};
 pub use rustix::fs::FileType;
@@ -127,6 +128,7 @@ impl FileTools {
     }
 
     fn check_by(&self, rules: &FileRules, access: Access, path: &Path) -> Result<(), Denial> {
+        // A command has its own /proc, /dev and /sys. The host's would give away its variables and its memory.
         if is_kernel_path(path) {
             return Err(Denial::Rule("the rule that file tools stay out of /proc, /dev and /sys".into()));
         }
@@ -177,11 +179,6 @@ impl FileTools {
     fn ensure_not_aborted(&self) -> Result<()> {
         if self.is_aborted.load(Ordering::Relaxed) { Err(FileError::Aborted) } else { Ok(()) }
     }
-}
-
-/// A command has its own /proc, /dev and /sys. The host's would give away its variables and its memory.
-fn is_kernel_path(path: &Path) -> bool {
-    ["/proc", "/dev", "/sys"].iter().any(|folder| path.starts_with(folder))
 }
 
 fn too_large() -> io::Error {

@@ -11,6 +11,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use cordon_platform::links::is_own;
 use cordon_protocol::mounts::{Mount, MountKind};
 use cordon_protocol::plan::Placeholder;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
@@ -93,10 +94,6 @@ fn watched_paths(mounts: &[Mount]) -> BTreeMap<PathBuf, bool> {
         }
     }
     paths
-}
-
-fn is_own(folder: &Path) -> bool {
-    rustix::fs::stat(folder).is_ok_and(|status| status.st_uid == rustix::process::geteuid().as_raw())
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
+use cordon_git::pointer;
 use cordon_git::vetting::open_file;
 use cordon_platform::links;
 use cordon_platform::linux::container::mount_around;
@@ -21,8 +22,11 @@ const MAX_BYTES: u64 = 1 << 20;
 /// The binds of those files, whose texts are written to `scaffold`.
 pub fn binds(placeholders: &[PathBuf], mounts: &[Mount], scaffold: &Path) -> io::Result<Vec<Bind>> {
     let mut lines: BTreeMap<PathBuf, String> = BTreeMap::new();
+    let mut git_folders = BTreeMap::new();
     for path in placeholders {
-        let found = path.ancestors().skip(1).find_map(|top| Some((common_folder(top)?, path.strip_prefix(top).ok()?)));
+        let found = path.ancestors().skip(1).find_map(|top| {
+            Some((git_folders.entry(top).or_insert_with(|| common_folder(top)).clone()?, path.strip_prefix(top).ok()?))
+        });
         if let Some((git_folder, name)) = found.and_then(|(git_folder, name)| Some((git_folder, name.to_str()?))) {
             let escaped: String =
                 name.chars().flat_map(|it| "\\*?[ ".contains(it).then_some('\\').into_iter().chain([it])).collect();
@@ -47,8 +51,7 @@ fn common_folder(top: &Path) -> Option<PathBuf> {
     if top.join(".git/HEAD").exists() {
         return Some(top.join(".git"));
     }
-    let pointer = String::from_utf8(read(top, ".git").ok()?).ok()?;
-    let own = links::resolve(&top.join(pointer.strip_prefix("gitdir: ")?.trim_end())).real;
+    let own = links::resolve(&top.join(pointer::parse(&read(top, ".git").ok()?, "gitdir: ")?)).real;
     Some(own.parent().filter(|it| it.ends_with("worktrees")).and_then(Path::parent).unwrap_or(&own).to_owned())
 }
 

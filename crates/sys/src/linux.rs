@@ -115,12 +115,16 @@ pub fn interrupt_calls_on(signal: i32) {
 pub struct Notifier(OwnedFd);
 
 impl Notifier {
-    /// Takes a seccomp filter's listener, and asks for synchronous wake-ups where the kernel has them.
+    /// Takes a seccomp filter's listener.
     pub fn new(listener: OwnedFd) -> Self {
-        // Hands the processor straight from caller to broker and back. Kernels before 6.6 refuse, and are only slower.
-        // SAFETY: this request takes its argument by value.
-        unsafe { libc::ioctl(listener.as_raw_fd(), SECCOMP_IOCTL_NOTIF_SET_FLAGS, SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP) };
         Self(listener)
+    }
+
+    /// Says whether the kernel should wake each side on the other's processor. Before Linux 6.6 this does nothing.
+    pub fn wake_synchronously(&self, is_wanted: bool) {
+        let flags = if is_wanted { SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP } else { 0 };
+        // SAFETY: this request takes its argument by value.
+        unsafe { libc::ioctl(self.0.as_raw_fd(), SECCOMP_IOCTL_NOTIF_SET_FLAGS, flags) };
     }
 
     /// Waits for the next intercepted system call. Its caller stays blocked until it is answered or interrupted.

@@ -16,6 +16,7 @@ use rustix::process::Pid;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
 use super::caller::Caller;
+use super::pool::Pool;
 use super::reply::{NewDescriptor, OpenEffect};
 
 /// A close that takes longer, as on a slow volume, no longer holds up programs that are starting.
@@ -70,9 +71,18 @@ impl Handover {
     }
 
     /// Answers the call with a copy of the descriptor, or with the reason why the caller cannot have one.
-    pub fn give(&self, notifier: &Notifier, id: u64, caller: &Caller, new: NewDescriptor, own: &mut OwnPin) {
+    pub fn give(
+        &self,
+        notifier: &Notifier,
+        pool: &Pool,
+        id: u64,
+        caller: &Caller,
+        new: NewDescriptor,
+        own: &mut OwnPin,
+    ) {
         let NewDescriptor { descriptor, close_on_exec, effect } = new;
-        let is_alone = self.last_caller.swap(caller.thread, Ordering::Relaxed) == caller.thread;
+        let is_alone =
+            self.last_caller.swap(caller.thread, Ordering::Relaxed) == caller.thread && !pool.processes_overlap();
         let permit = is_alone.then(|| self.may_pin.try_lock()).flatten().filter(|may_pin| **may_pin);
         let pinned = permit.as_ref().and_then(|_| own.pin_with(caller, || notifier.is_waiting(id)));
         if pinned.is_none() {

@@ -48,7 +48,7 @@ use parking_lot::Mutex;
 use std::fs::File;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::thread::{Builder, Scope};
+use std::thread::Builder;
 
 use cordon_protocol::link::Link;
 use cordon_protocol::plan::Plan;
@@ -110,12 +110,14 @@ impl Broker {
     /// Starts the broker. It serves once the filter's listener is sent over the link that this returns.
     pub fn spawn(self, plan: Plan, read_grants: Option<ReadGrants>) -> io::Result<Link> {
         let (from_command, to_broker) = Link::pair()?;
-        thread().spawn(move || or_end_init(|| self.run(plan, read_grants, &from_command)))?;
+        start_thread(move || self.run(plan, read_grants, &from_command))?;
         Ok(to_broker)
     }
 
     fn run(self, plan: Plan, read_grants: Option<ReadGrants>, from_command: &Link) -> rustix::io::Result<()> {
         let Self { links, strategy, inherited, move_lock, standard_error } = self;
+        // Starting it later would hold up the command, which shares this thread's processor by then.
+        start_thread(|| supervise(SERVER.wait()))?;
         let programs = ProgramGuard::new(&plan, standard_error);
         let sockets = SocketService::new(&plan, &strategy);
         let processes = Mutex::new(ProcessService::new(&plan, &strategy));
@@ -142,8 +144,13 @@ impl Broker {
             programs,
         };
         let server = SERVER.get_or_init(|| server);
-        std::thread::scope(|scope| or_end_init(|| serve(server, scope)));
-        Ok(())
+        if let Some(recorder) = &server.context.recorder {
+            start_thread(|| {
+                recorder.follow_host();
+                Ok(())
+            })?;
+        }
+        server.run_worker()
     }
 }
 
@@ -152,24 +159,16 @@ pub fn finish() {
     SERVER.get().inspect(|server| server.files.publish_drafts(&server.context, true));
 }
 
-/// Starts the supervisor, and becomes the first serving thread.
-fn serve<'scope>(server: &'scope Server, scope: &'scope Scope<'scope, '_>) -> rustix::io::Result<()> {
-    let start_worker = move || thread().spawn_scoped(scope, || or_end_init(|| server.run_worker())).is_ok();
-    let supervise = move || or_end_init(|| server.context.pool.supervise(&server.notifier, start_worker));
-    thread().spawn_scoped(scope, supervise).map_err(errno::errno)?;
-    if let Some(recorder) = &server.context.recorder {
-        thread().spawn_scoped(scope, || recorder.follow_host()).map_err(errno::errno)?;
-    }
-    server.run_worker()
-}
-
-fn thread() -> Builder {
-    Builder::new().name("broker".into()).stack_size(STACK_SIZE)
+fn supervise(server: &'static Server) -> ! {
+    server.context.pool.supervise(&server.notifier, || start_thread(|| server.run_worker()).is_ok())
 }
 
 /// With no broker the command's calls would hang, so a failure of any of its threads ends init, and the command with it.
-fn or_end_init(work: impl FnOnce() -> rustix::io::Result<()>) {
-    if !matches!(catch_unwind(AssertUnwindSafe(work)), Ok(Ok(()))) {
-        cordon_sys::exit_now(1)
-    }
+fn start_thread(work: impl FnOnce() -> rustix::io::Result<()> + Send + 'static) -> rustix::io::Result<()> {
+    let or_end_init = || {
+        if !matches!(catch_unwind(AssertUnwindSafe(work)), Ok(Ok(()))) {
+            cordon_sys::exit_now(1)
+        }
+    };
+    Builder::new().name("broker".into()).stack_size(STACK_SIZE).spawn(or_end_init).map(drop).map_err(errno::errno)
 }

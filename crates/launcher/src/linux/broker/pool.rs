@@ -3,9 +3,14 @@
 //! The kernel wakes every idle thread for each call, so one thread is fastest for a command that makes one call at a
 //! time. A supervisor thread therefore starts another only when a call is queued behind others, and threads that are
 //! no longer needed end. A call that waits simply blocks its own thread.
+//!
+//! A caller is also fastest if it shares a processor with the broker, which synchronous wake-ups bring about. So are
+//! the threads of one program, which mostly take turns. But the processes of a parallel build would be gathered on one
+//! processor, and leave the others idle. So those wake-ups are turned off while the calls of several processes overlap.
 
 use parking_lot::{Condvar, Mutex};
 use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use cordon_sys::Notifier;
@@ -29,6 +34,7 @@ const INTERRUPT: Signal = Signal::SIGURG;
 /// The bookkeeping of the serving threads.
 pub struct Pool {
     state: Mutex<State>,
+    processes_overlap: AtomicBool,
     /// Wakes the supervisor.
     wake: Condvar,
 }
@@ -45,6 +51,8 @@ struct State {
     slow: usize,
     /// The most quick calls that were served at once, in this window and in the last.
     peaks: [usize; 2],
+    /// The last caller, and the last one that differed from it.
+    last_callers: [u32; 2],
     supervisor_is_asleep: bool,
     needs_thread: bool,
 }
@@ -63,9 +71,14 @@ impl Pool {
     /// A pool whose first serving thread is the calling one.
     pub fn new() -> Self {
         cordon_sys::interrupt_calls_on(INTERRUPT as i32);
-        // The threads that this one starts inherit its mask.
         let _ = SigSet::from(INTERRUPT).thread_unblock();
-        Self { state: Mutex::new(State { threads: 1, ..State::default() }), wake: Condvar::new() }
+        let state = Mutex::new(State { threads: 1, ..State::default() });
+        Self { state, processes_overlap: AtomicBool::new(false), wake: Condvar::new() }
+    }
+
+    /// Whether several processes were making calls at once when the supervisor last looked.
+    pub fn processes_overlap(&self) -> bool {
+        self.processes_overlap.load(Relaxed)
     }
 
     /// Notes that the calling thread has received a call. Until [`Self::finish`], it may be interrupted.
@@ -75,6 +88,9 @@ impl Pool {
         let sequence = state.received;
         state.calls.push(CallInProgress { id, caller, thread: pthread_self(), sequence, was_interrupted: false });
         state.peaks[0] = state.peaks[0].max(state.calls.len().saturating_sub(state.slow));
+        if state.last_callers[0] != caller {
+            state.last_callers = [caller, state.last_callers[0]];
+        }
         if std::mem::take(&mut state.supervisor_is_asleep) {
             self.wake.notify_one();
         }
@@ -113,6 +129,9 @@ impl Pool {
     /// Runs the supervisor. `start_thread` starts a serving thread, and returns whether it could.
     pub fn supervise(&self, notifier: &Notifier, start_thread: impl Fn() -> bool) -> ! {
         let processors = rustix::thread::sched_getaffinity(None).map_or(1, |allowed| allowed.count() as usize);
+        // The threads that this one starts inherit its mask.
+        let _ = SigSet::from(INTERRUPT).thread_unblock();
+        notifier.wake_synchronously(true);
         let (mut ticks, mut received_before) = (0, 0);
         let (mut next_tick, mut next_signal_check) = (Instant::now() + TICK, Instant::now());
         loop {
@@ -134,6 +153,7 @@ impl Pool {
                 state.peaks[0] = state.peaks[0].max(state.threads - slow.len() + 1);
             }
             state.slow = slow.len();
+            let overlapping = (state.peaks[0].max(state.peaks[1]) > 1).then_some(state.last_callers);
             if ticks % WINDOW == 0 {
                 state.peaks = [0, state.peaks[0].min(processors)];
             }
@@ -142,6 +162,10 @@ impl Pool {
                 self.wake.wait_while(&mut state, |state| state.supervisor_is_asleep);
             }
             drop(state);
+            let processes_overlap = overlapping.is_some_and(are_of_two_processes);
+            if self.processes_overlap.swap(processes_overlap, Relaxed) != processes_overlap {
+                notifier.wake_synchronously(!processes_overlap);
+            }
             if is_queued && (is_stalled || could_overlap) {
                 self.grow(&start_thread);
             }
@@ -179,7 +203,28 @@ fn has_queued_call(notifier: &Notifier) -> bool {
     poll(&mut polled, Some(&Timespec::default())).is_ok() && polled[0].revents().contains(PollFlags::IN)
 }
 
+/// False if one of the threads has ended.
+fn are_of_two_processes(threads: [u32; 2]) -> bool {
+    matches!(threads.map(|thread| Caller::new(thread).process()), [Ok(one), Ok(other)] if one != other)
+}
+
 /// Whether the caller has died, or has a signal to handle.
 fn is_abandoned(call: &CallInProgress, notifier: &Notifier) -> bool {
     !notifier.is_waiting(call.id) || Caller::new(call.caller).interruption().is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn threads_of_one_process_and_ended_ones_do_not_count_as_two_processes() {
+        let (process, thread) = (std::process::id(), rustix::thread::gettid().as_raw_pid().cast_unsigned());
+        let mut child = std::process::Command::new("sleep").arg("60").spawn().unwrap();
+        let while_alive = are_of_two_processes([thread, child.id()]);
+        child.kill().and_then(|()| child.wait()).unwrap();
+        assert!(while_alive);
+        assert!(!are_of_two_processes([thread, child.id()]));
+        assert!(!are_of_two_processes([thread, process]));
+    }
 }

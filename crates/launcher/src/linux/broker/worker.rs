@@ -100,7 +100,7 @@ impl Server {
                 notifier.answer(id, notifier.replace(id, socket.as_fd(), number).map(|_| 0))
             }
             Ok(Reply::Continue) => notifier.pass(id),
-            Ok(Reply::Descriptor(new)) => self.handover.give(notifier, id, caller, new, pin),
+            Ok(Reply::Descriptor(new)) => self.handover.give(notifier, &self.context.pool, id, caller, new, pin),
             Ok(Reply::Pair { ends, close_on_exec, address }) => {
                 let given = ends.iter().map(|end| notifier.give(id, end.as_fd(), close_on_exec, false));
                 let numbers: Result<Vec<_>> = given.map(|number| number.map(i32::to_ne_bytes)).collect();

@@ -26,6 +26,8 @@ test('a deny holds however it is spelt in JavaScript', async (t) => {
     inherited: Object.create({ filesystem }),
     bare: Object.assign(Object.create(null), { filesystem }),
     getter: new WithGetter(),
+    hidden: Object.defineProperties({}, { filesystem: { get: () => filesystem }, __esModule: { value: true } }),
+    hiddenList: { filesystem: Object.defineProperty({}, 'denyRead', { value: ['a secret'] }) },
     proxy: new Proxy({ filesystem: { denyRead: new Proxy(['a secret'], {}) } }, {}),
     realm: runInNewContext("({ filesystem: { denyRead: ['a secret'] } })"),
     toJSON: { toJSON: () => ({ filesystem }) },

@@ -4,6 +4,7 @@
 //! or refused by its path. These are understood: arrays and sets, objects and maps, inherited properties and getters,
 //! URLs, and whatever has a `toJSON`.
 
+use std::collections::HashSet;
 use std::fmt::Write;
 
 use napi::bindgen_prelude::{
@@ -154,14 +155,13 @@ impl Reader<'_> {
             if is_last && !is_own && holder.has_own_property("hasOwnProperty")? {
                 break;
             }
-            // A class's getters are not enumerable.
-            let filter = if is_own { KeyFilter::Enumerable } else { KeyFilter::AllProperties };
-            let keys =
-                holder.get_all_property_names(KeyCollectionMode::OwnOnly, filter, KeyConversion::NumbersToStrings)?;
-            for index in 0..keys.get_array_length()? {
-                let key: Unknown<'_> = keys.get_element(index)?;
-                if key.get_type()? == ValueType::String {
-                    let (name, field) = (String::from_unknown(key)?, object.get_property_unchecked(key)?);
+            // A class's getters are not enumerable, nor is what `defineProperty` adds. Of an object's own hidden
+            // properties, only a policy's keys are read, since libraries keep their notes there too.
+            let shown =
+                is_own.then(|| names_of(holder, KeyFilter::Enumerable)).transpose()?.map(HashSet::<_>::from_iter);
+            for name in names_of(holder, KeyFilter::AllProperties)? {
+                if shown.as_ref().is_none_or(|shown| shown.contains(&name) || cordon_policy::is_known_key(&name)) {
+                    let field = object.get_property_unchecked(self.env.create_string(&name)?)?;
                     has_keys |= self.read_field(&mut fields, name, field, is_own)?;
                 }
             }
@@ -249,6 +249,19 @@ impl Reader<'_> {
         let class = self.builtin(class)?;
         class.get_named_property::<Function<'_, Object<'_>, Object<'static>>>(name)?.apply(class, argument)
     }
+}
+
+/// The object's own keys, but not its symbols.
+fn names_of(object: Object<'_>, filter: KeyFilter) -> napi::Result<Vec<String>> {
+    let keys = object.get_all_property_names(KeyCollectionMode::OwnOnly, filter, KeyConversion::NumbersToStrings)?;
+    let mut names = Vec::new();
+    for index in 0..keys.get_array_length()? {
+        let key: Unknown<'_> = keys.get_element(index)?;
+        if key.get_type()? == ValueType::String {
+            names.push(String::from_unknown(key)?);
+        }
+    }
+    Ok(names)
 }
 
 fn method<'env>(object: Object<'env>, name: &str) -> napi::Result<Option<Function<'env, ()>>> {

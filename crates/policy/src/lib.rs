@@ -56,4 +56,5 @@ pub use self::issue::{Issue, IssueKind, KeyPath};
 pub use self::layer::{Layer, Strictness};
 pub use self::lint::is_allow_entry;
 pub use self::policy::{Defaults, Origin, Policy};
+pub use self::read::unknown_keys::is_known_key;
 pub use self::stack::LayerStack;

@@ -213,6 +213,19 @@ test("a name is not linked again to a file that holds somebody else's edit", asy
   assert.deepEqual(['first', 'second', 'again'].map(read), ['old', 'user', 'user'])
 })
 
+test('a change through one of many hard links is undone for all of them', async (t) => {
+  const { read } = workspace(t, { first: 'old' })
+  const names = Array.from({ length: 2000 }, (_, n) => `link${n}`)
+  for (const name of names) fs.linkSync('first', name)
+  const box = await tracked(t)
+  const checkpoint = await box.checkpoint()
+  await succeeds(box.exec('chmod 600 link*'))
+  await succeeds(box.exec('rm link1*; echo new > link2; ln link2 added'))
+  assert.deepEqual((await checkpoint.restore()).conflicts, [])
+  assert.deepEqual(new Set(names.map(read)), new Set(['old']))
+  assert.equal(fs.statSync('first').nlink, names.length + 1)
+})
+
 test("what is moved out of changes.ignore is kept, unless it is the command's own", async (t) => {
   const { read } = workspace(t, { 'app/cache/db': 'data', 'app/code': '', 'cache/b': 'b', '.env': 'key' })
   const box = await tracked(t, { ignore: ['app/cache', 'cache', '.env'] })

@@ -1,4 +1,4 @@
-// The row that shows whether undo follows the size of the change, and not that of the tree.
+// The rows that show whether undo follows the size of the change, and not that of the tree.
 import { join } from 'node:path'
 import { makeRepository } from './set-up.mjs'
 import { hosts } from './turns.mjs'
@@ -15,6 +15,18 @@ export const UNDO = {
       const config = { filesystem: { allowWrite: ['.'] }, changes: { track: true } }
       const job = { job: 'undo', command: 'echo more >> package0/module0/part0/file0.js', times: 30, config }
       return hosts(bench, 3, job, { '2,000 files': among(2000), '200,000 files': among(200_000) })
+    },
+  },
+  links: {
+    title: 'Growth with the hard links to one file that are made and undone',
+    unit: 'ms',
+    take(bench) {
+      const cwd = makeRepository(join(bench.folder, 'linking'), 1)
+      const links = (/** @type {number} */ count) => ({
+        command: `mkdir links && perl -e 'link "package0/.env", "links/$_" or die $! for 1 .. ${count}'`,
+      })
+      const config = { filesystem: { allowWrite: ['.'] }, changes: { track: true } }
+      return hosts(bench, 3, { job: 'undo', cwd, config }, { '1,000 links': links(1000), '10,000 links': links(10_000) })
     },
   },
 }

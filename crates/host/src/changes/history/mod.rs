@@ -1,5 +1,7 @@
 //! Merges journals into the first and the last state of each path, and lists the net changes.
 
+mod merge;
+
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
@@ -10,6 +12,7 @@ use cordon_protocol::journal::{Inode, Kind, Record, Status};
 use rustix::fs::OFlags;
 use serde::Serialize;
 
+use self::merge::Merge;
 use super::tree::{self, Entry};
 use super::versions::Versions;
 
@@ -88,8 +91,7 @@ impl<'a> History<'a> {
         for (_, segment, end, record) in records {
             if others.contains(&segment) { merge.apply_foreign(record) } else { merge.apply(segment, end, record) }
         }
-        merge.inodes.retain(|inode, _| !merge.changed_by_others.contains(inode));
-        let Merge { paths, inodes, moves, foreign_moves, .. } = merge;
+        let Merge { paths, inodes, moves, foreign_moves, .. } = merge.finish();
         Ok(Self { versions, paths, inodes, moves, foreign_moves, started })
     }
 
@@ -166,109 +168,6 @@ impl LastState {
             (Self::Until(_), Some(Status { kind: Kind::Directory, .. })) => true,
             (Self::Until(end), _) => changed.is_none_or(|changed| changed <= *end),
         }
-    }
-}
-
-/// Applies records in the order of their times. A change through one hard link is a change of all the others.
-#[derive(Default)]
-struct Merge {
-    paths: BTreeMap<PathBuf, PathHistory>,
-    inodes: HashMap<Inode, Status>,
-    moves: HashMap<PathBuf, Vec<PathBuf>>,
-    /// For each file with several names: those that are recorded. The first has its oldest version.
-    names: HashMap<Inode, Vec<PathBuf>>,
-    foreign_moves: HashSet<PathBuf>,
-    changed_by_others: HashSet<Inode>,
-    /// For each segment that has not ended: the files that it has touched, by any name.
-    in_use: HashMap<u64, HashSet<Inode>>,
-}
-
-impl Merge {
-    fn apply(&mut self, segment: u64, end: SystemTime, record: Record) {
-        match record {
-            Record::Before { path, status, contents } => self.before(segment, end, path.into(), status, contents),
-            Record::After { path, status } => {
-                if let Some(status) = status.as_ref().filter(|status| status.kind == Kind::File && status.links > 1) {
-                    self.names.entry(status.inode).or_default().push(PathBuf::from(&path));
-                }
-                status.iter().for_each(|status| self.update_other_names(status));
-                if let Some(history) = self.paths.get_mut(Path::new(&path)) {
-                    history.open_in.remove(&segment);
-                    // After a forced restore, nobody else's work is left there.
-                    let is_back = history.before.as_ref().zip(status.as_ref()).is_some_and(|(a, b)| a.is_unchanged(b));
-                    history.has_foreign_change &= !is_back;
-                    history.last = LastState::Known(status);
-                }
-            }
-            Record::InodeAfter(status) => self.update_other_names(&status),
-            Record::Moved { from, to } => {
-                if self.paths.get(Path::new(&from)).is_some_and(|history| history.has_foreign_change) {
-                    self.foreign_moves.insert(PathBuf::from(&from));
-                }
-                self.moves.entry(from.into()).or_default().push(to.into());
-            }
-            Record::End => drop(self.in_use.remove(&segment)),
-            Record::Start { .. } => {}
-        }
-    }
-
-    /// A change between two segments shows in the path's status. One during a segment shows only in the other's record.
-    fn apply_foreign(&mut self, record: Record) {
-        if let Record::Before { path, .. } = record
-            && let Some(history) = self.paths.get_mut(Path::new(&path))
-        {
-            history.has_foreign_change |= !history.open_in.is_empty();
-        }
-    }
-
-    fn before(&mut self, segment: u64, end: SystemTime, path: PathBuf, status: Option<Status>, contents: Option<u64>) {
-        // The number of a removed link or folder is soon given to a file, so only files are compared.
-        let inode_of = |status: &Option<Status>| status.as_ref().filter(|it| it.kind == Kind::File).map(|it| it.inode);
-        let inode = inode_of(&status);
-        let is_of_inode = |history: &PathHistory| inode.is_some() && inode_of(&history.before) == inode;
-        let other_names = inode.and_then(|inode| self.names.get(&inode)).cloned().unwrap_or_default();
-        // An earlier record of only the attributes gets the contents now.
-        for name in other_names.iter().chain([&path]) {
-            if let Some(history) = self.paths.get_mut(name).filter(|history| is_of_inode(history)) {
-                history.contents = history.contents.or(contents);
-            }
-        }
-        let oldest = other_names.iter().filter_map(|name| self.paths.get(name)).find(|history| is_of_inode(history));
-        let (before, contents) = oldest.map_or((status.clone(), contents), |it| (it.before.clone(), it.contents));
-        if let Some(inode) = inode.filter(|_| before.as_ref().is_some_and(|before| before.links > 1)) {
-            self.names.entry(inode).or_default().push(path.clone());
-        }
-
-        // What a command has done to the file through another name is nobody else's change.
-        let is_in_use = inode.is_some_and(|inode| self.in_use.values().any(|inodes| inodes.contains(&inode)));
-        self.in_use.entry(segment).or_default().extend(inode);
-        for name in other_names.iter().chain([&path]) {
-            let Some(history) = self.paths.get_mut(name).filter(|history| history.open_in.is_empty()) else { continue };
-            let is_same_file = matches!(&history.last, LastState::Known(Some(last)) if Some(last.inode) == inode);
-            let is_comparable = if is_same_file { !is_in_use } else { *name == path };
-            if is_comparable && !history.last.accounts_for(status.as_ref(), None) {
-                history.has_foreign_change = true;
-                self.changed_by_others.extend(inode);
-            }
-        }
-
-        let last = LastState::Until(end);
-        let first = || PathHistory { before, contents, last, has_foreign_change: false, open_in: HashSet::new() };
-        let history = self.paths.entry(path).or_insert_with(first);
-        history.open_in.insert(segment);
-        history.last = LastState::Until(end);
-    }
-
-    fn update_other_names(&mut self, status: &Status) {
-        let Some(names) = self.names.get(&status.inode) else { return };
-        for name in names {
-            if let Some(PathHistory { last: LastState::Known(Some(last)), .. }) = self.paths.get_mut(name)
-                && last.inode == status.inode
-            {
-                *last = status.clone();
-            }
-        }
-        self.inodes.insert(status.inode, status.clone());
     }
 }
 

@@ -7,6 +7,7 @@
 use std::collections::HashSet;
 use std::fmt::Write;
 
+use cordon_policy::published_schema::is_known_key;
 use napi::bindgen_prelude::{
     FromNapiValue, Function, JsObjectValue, JsValue, KeyCollectionMode, KeyConversion, KeyFilter, Object, Unknown,
 };
@@ -160,7 +161,7 @@ impl Reader<'_> {
             let shown =
                 is_own.then(|| names_of(holder, KeyFilter::Enumerable)).transpose()?.map(HashSet::<_>::from_iter);
             for name in names_of(holder, KeyFilter::AllProperties)? {
-                if shown.as_ref().is_none_or(|shown| shown.contains(&name) || cordon_policy::is_known_key(&name)) {
+                if shown.as_ref().is_none_or(|shown| shown.contains(&name) || is_known_key(&name)) {
                     let field = object.get_property_unchecked(self.env.create_string(&name)?)?;
                     has_keys |= self.read_field(&mut fields, name, field, is_own)?;
                 }

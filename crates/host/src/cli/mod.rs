@@ -16,11 +16,12 @@ mod settings;
 
 use cordon_platform::arguments::Action;
 use cordon_platform::command_line::{end_with, printed, read_command_line};
+use cordon_policy::published_schema::SCHEMA;
 
 /// The library's entry. `launcher` is the descriptor that leads to the other half, when there is a command to run.
 pub fn serve(launcher: i32) -> ! {
     end_with(read_command_line().and_then(|(options, action)| match action {
-        Action::Schema => Ok(printed(include_str!("../../../../settings.schema.json").trim_end())),
+        Action::Schema => Ok(printed(SCHEMA.trim_end())),
         Action::Doctor => doctor::examine(&options),
         Action::ShowHome => home::show(&options),
         Action::DeleteHome => home::delete(&options),

@@ -1,8 +1,5 @@
 //! Guesses what an unknown key was meant to be, and whether a command is as confined without it.
 
-use std::collections::HashSet;
-use std::sync::LazyLock;
-
 use serde_json::Value;
 
 use crate::config::Config;
@@ -83,21 +80,11 @@ pub fn explain(places: &[KeyPath], document: &Value, config: &Config) -> Vec<Unk
     if places.is_empty() {
         return Vec::new();
     }
-    let known = with_every_key(config.clone());
+    let mut config = config.clone();
+    config.network.tls_terminate.get_or_insert_default();
+    let known = serde_json::to_value(config).unwrap_or_default();
     let all_keys = all_keys(&known);
     places.iter().filter_map(|at| explain_one(at, at.find(document)?, &known, &all_keys)).collect()
-}
-
-/// Whether the configuration has a key of this name, in any of its sections.
-pub fn is_known_key(name: &str) -> bool {
-    static NAMES: LazyLock<HashSet<String>> =
-        LazyLock::new(|| all_keys(&with_every_key(Config::default())).iter().map(|(_, key)| (*key).into()).collect());
-    NAMES.contains(name)
-}
-
-fn with_every_key(mut config: Config) -> Value {
-    config.network.tls_terminate.get_or_insert_default();
-    serde_json::to_value(config).unwrap_or_default()
 }
 
 fn explain_one(at: &KeyPath, value: &Value, known: &Value, all_keys: &[(KeyPath, &str)]) -> Option<UnknownKey> {

@@ -1,7 +1,7 @@
 //! Applies the records of several journals in the order of their times.
 //!
 //! A change through one hard link is a change of all the others. A file can have tens of thousands of those, so what
-//! they share is kept once for the file, and no record makes a pass over all its names.
+//! they share is kept once for the file, and all its names are visited only when somebody else has changed it.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -119,7 +119,10 @@ impl Merge {
         let inode = inode_of(status);
         // What a command has done to the file through another name is nobody else's change.
         let is_in_use = inode.is_some_and(|inode| self.in_use.values().any(|inodes| inodes.contains(&inode)));
-        let others = inode.filter(|_| !is_in_use).and_then(|inode| Some(self.names.get(&inode)?.all.clone()));
+        let last = inode.and_then(|inode| self.inodes.get(&inode));
+        let is_as_left = last.zip(status.as_ref()).is_some_and(|(last, status)| last.is_unchanged(status));
+        let others =
+            inode.filter(|_| !is_in_use && !is_as_left).and_then(|inode| Some(self.names.get(&inode)?.all.clone()));
         for name in others.iter().flatten().map(PathBuf::as_path).chain([path]) {
             self.catch_up(name);
             let Some(history) = self.paths.get_mut(name).filter(|history| history.open_in.is_empty()) else { continue };

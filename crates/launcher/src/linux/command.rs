@@ -73,7 +73,8 @@ impl Start {
         // threads. Commands that share a process namespace share a user namespace too, so for them only the broker
         // counts.
         let processes = plan.limits.max_processes.filter(|_| strategy.has_namespaces && !strategy.shares_processes);
-        // The broker may need a thread for each of the command's. So it counts forks itself, and this is a backstop.
+        // The broker may need a thread for each of the command's, and three more: an idle one, the supervisor and the
+        // recorder's. So it counts forks itself, and this is a backstop.
         let brokers = processes.filter(|_| strategy.has_broker).map_or(0, |limit| limit.get().saturating_add(3));
         let ours = brokers.saturating_add(2 + output.map_or(0, Output::threads));
         let limits = [

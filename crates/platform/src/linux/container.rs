@@ -34,8 +34,8 @@ const WARNINGS: [&str; 4] = [
      that path is unguarded until the container has stopped, and its running commands end with it",
     "of the host's Unix sockets, a container can reach those in its mounted folders, unless the runtime has a kernel of \
      its own. Only those that /proc/net/unix lists when a command starts are covered, and allowUnixSockets mounts none",
-    "commands in one container share /dev/shm, and as root /dev. One that exceeds maxProcesses is ended, where elsewhere \
-     its fork fails",
+    "commands in one container share /dev/shm, and root's also share /dev. A command there that exceeds maxProcesses is \
+     ended, where elsewhere its fork fails",
 ];
 
 /// What a container enforces of `plan`. It is an error if a rule, or a guarantee that the plan requires, cannot be held.

@@ -1,6 +1,6 @@
 //! Ends a call by giving its caller a descriptor that the broker has opened.
 //!
-//! The kernel switches straight from the caller to the broker and back, on one processor. It does not do so when a
+//! The kernel can switch straight from the caller to the broker and back, on one processor. It never does so when a
 //! descriptor is added to the caller (`SECCOMP_IOCTL_NOTIF_ADDFD`). Then each side wakes the other on an idle
 //! processor, which costs more than all the rest of the call. So a caller that has the broker to itself is pinned to
 //! the broker's processor for that moment. Several callers would only compete for it, so they are not pinned.

@@ -116,7 +116,7 @@ impl Broker {
 
     fn run(self, plan: Plan, read_grants: Option<ReadGrants>, from_command: &Link) -> rustix::io::Result<()> {
         let Self { links, strategy, inherited, move_lock, standard_error } = self;
-        // Starting it later would hold up the command, which shares this thread's processor by then.
+        // The supervisor waits for the server. Starting it only then would hold up the command's first program.
         start_thread(|| supervise(SERVER.wait()))?;
         let programs = ProgramGuard::new(&plan, standard_error);
         let sockets = SocketService::new(&plan, &strategy);

@@ -4,9 +4,9 @@
 //! time. A supervisor thread therefore starts another only when a call is queued behind others, and threads that are
 //! no longer needed end. A call that waits simply blocks its own thread.
 //!
-//! A caller is also fastest if it shares a processor with the broker, which synchronous wake-ups bring about. So are
-//! the threads of one program, which mostly take turns. But the processes of a parallel build would be gathered on one
-//! processor, and leave the others idle. So those wake-ups are turned off while the calls of several processes overlap.
+//! With *synchronous wake-ups* the kernel runs the broker on its caller's processor, and the caller on the broker's.
+//! That is fastest for one process, even if it has several threads. But it would gather the processes of a parallel
+//! build on one processor, and leave the others idle. So they are off while the calls of several processes overlap.
 
 use parking_lot::{Condvar, Mutex};
 use std::os::fd::AsFd;
@@ -71,6 +71,7 @@ impl Pool {
     /// A pool whose first serving thread is the calling one.
     pub fn new() -> Self {
         cordon_sys::interrupt_calls_on(INTERRUPT as i32);
+        // Init has blocked every signal.
         let _ = SigSet::from(INTERRUPT).thread_unblock();
         let state = Mutex::new(State { threads: 1, ..State::default() });
         Self { state, processes_overlap: AtomicBool::new(false), wake: Condvar::new() }
@@ -129,7 +130,7 @@ impl Pool {
     /// Runs the supervisor. `start_thread` starts a serving thread, and returns whether it could.
     pub fn supervise(&self, notifier: &Notifier, start_thread: impl Fn() -> bool) -> ! {
         let processors = rustix::thread::sched_getaffinity(None).map_or(1, |allowed| allowed.count() as usize);
-        // The threads that this one starts inherit its mask.
+        // The serving threads that this one starts inherit its mask.
         let _ = SigSet::from(INTERRUPT).thread_unblock();
         notifier.wake_synchronously(true);
         let (mut ticks, mut received_before) = (0, 0);
@@ -153,16 +154,18 @@ impl Pool {
                 state.peaks[0] = state.peaks[0].max(state.threads - slow.len() + 1);
             }
             state.slow = slow.len();
-            let overlapping = (state.peaks[0].max(state.peaks[1]) > 1).then_some(state.last_callers);
             if ticks % WINDOW == 0 {
                 state.peaks = [0, state.peaks[0].min(processors)];
             }
             if is_stalled && !is_queued && state.calls.is_empty() && state.answering == 0 {
+                // Whoever calls next is not competing with those before the pause.
+                state.last_callers = [0; 2];
                 state.supervisor_is_asleep = true;
                 self.wake.wait_while(&mut state, |state| state.supervisor_is_asleep);
             }
+            let (calls_overlap, last_callers) = (state.peaks[0].max(state.peaks[1]) > 1, state.last_callers);
             drop(state);
-            let processes_overlap = overlapping.is_some_and(are_of_two_processes);
+            let processes_overlap = calls_overlap && are_of_two_processes(last_callers);
             if self.processes_overlap.swap(processes_overlap, Relaxed) != processes_overlap {
                 notifier.wake_synchronously(!processes_overlap);
             }

@@ -26,7 +26,12 @@ export const UNDO = {
         command: `mkdir links && perl -e 'link "package0/.env", "links/$_" or die $! for 1 .. ${count}'`,
       })
       const config = { filesystem: { allowWrite: ['.'] }, changes: { track: true } }
-      return hosts(bench, 3, { job: 'undo', cwd, config }, { '1,000 links': links(1000), '10,000 links': links(10_000) })
+      return hosts(
+        bench,
+        3,
+        { job: 'undo', cwd, config },
+        { '1,000 links': links(1000), '10,000 links': links(10_000) },
+      )
     },
   },
 }

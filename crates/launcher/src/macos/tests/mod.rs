@@ -35,7 +35,8 @@ struct Home {
 
 impl Home {
     fn with(files: &[&str]) -> Self {
-        let folder = tempfile::Builder::new().prefix("home").tempdir().unwrap();
+        // Not in `TMPDIR`, since the snapshots name the folders above the home.
+        let folder = tempfile::Builder::new().prefix("home").tempdir_in("/tmp").unwrap();
         let root = links::resolve(folder.path()).real;
         for file in files.iter().chain(&["project/.git/config"]).map(|file| root.join(file)) {
             fs::create_dir_all(file.parent().unwrap()).and_then(|()| fs::write(file, "")).unwrap();

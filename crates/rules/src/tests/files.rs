@@ -4,6 +4,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 
+use crate::case;
 use crate::files::{Access, Denial, FileRules};
 use crate::glob::Glob;
 use crate::paths::{PathRule, PathSet};
@@ -141,4 +142,67 @@ fn a_set_that_ignores_case_knows_accents_in_either_case_and_form() {
         assert!(set.covers(Path::new(path)), "{path}");
     }
     assert!(!set.covers(Path::new("/ete/under")) && !set.covers(Path::new("/été/cla")));
+}
+
+fn literals(paths: &[&str]) -> PathSet {
+    paths.iter().map(|path| PathRule::literal(path, "a rule")).collect()
+}
+
+/// Which of the paths a check allows.
+fn allowed<const N: usize>(paths: [&str; N], check: impl Fn(&Path) -> Result<(), Denial>) -> [bool; N] {
+    paths.map(|path| check(Path::new(path)).is_ok())
+}
+
+#[test]
+fn an_own_folder_lifts_only_a_secret_that_is_above_it() {
+    let (secrets, own_folders) = (literals(&["/s", "/s/own/key", "/t"]), literals(&["/s/own", "/t"]));
+    let rules = FileRules { secrets, own_folders, ..FileRules::default() };
+    let paths = ["/s/own/file", "/s/other", "/s/own/key", "/t"];
+    assert_eq!(allowed(paths, |path| rules.check(Access::Read, path)), [true, false, false, false]);
+}
+
+#[test]
+fn a_barrier_stops_only_the_entries_that_are_above_it() {
+    let (allow_write, write_barriers) = (literals(&["/w", "/w/a/open", "/w/b"]), literals(&["/w/a", "/w/b"]));
+    let rules = FileRules { allow_write, write_barriers, ..FileRules::default() };
+    let paths = ["/w/file", "/w/a/file", "/w/a/open/file", "/w/b/file"];
+    assert_eq!(allowed(paths, |path| rules.check(Access::Write, path)), [true, false, true, true]);
+}
+
+#[test]
+fn in_a_git_store_only_the_folders_that_were_there_are_writable() {
+    let git_stores = literals(&["/w/modules", "/w/modules/old/modules", "/w/both"]);
+    let git_stored = literals(&["/w/modules/old", "/w/both"]);
+    let rules = FileRules { allow_write: literals(&["/w"]), git_stores, git_stored, ..FileRules::default() };
+    let paths = ["/w/modules/old/index", "/w/modules/new", "/w/modules/old/modules/new", "/w/both/new"];
+    assert_eq!(allowed(paths, |path| rules.check_write(path)), [true, false, false, false]);
+}
+
+#[test]
+fn a_vetted_config_can_only_be_replaced_and_a_removable_name_only_removed() {
+    let (vetted_configs, removable) = (literals(&["/w/config"]), literals(&["/w/script"]));
+    let rules = FileRules { allow_write: literals(&["/w"]), vetted_configs, removable, ..FileRules::default() };
+    let paths = ["/w/file", "/w/config", "/w/script", "/outside"];
+    assert_eq!(allowed(paths, |path| rules.check_write(path)), [true, false, false, false]);
+    assert_eq!(allowed(paths, |path| rules.check_vetted_change(path)), [true, true, false, false]);
+    assert_eq!(allowed(paths, |path| rules.check_removal(path)), [true, false, true, false]);
+    let is_vetted = ["/w/config", "/w/config/inner", "/w/file"].map(|path| rules.is_vetted_config(Path::new(path)));
+    assert_eq!(is_vetted, [true, false, false]);
+    assert_eq!(["/w", "/w/script"].map(|path| rules.guards_beneath(Path::new(path))), [true, false]);
+}
+
+#[test]
+fn a_folder_can_be_made_on_the_way_to_a_named_entry_and_not_to_a_pattern() {
+    let entries = [Glob::exactly("a/b/c"), Glob::exactly("denied/c"), Glob::new("p/*/c")];
+    let allow_write = entries.into_iter().map(|glob| PathRule::new("/w", glob, "")).collect();
+    let rules = FileRules { allow_write, deny_write: literals(&["/w/denied"]), ..FileRules::default() };
+    let paths = ["/w/a", "/w/a/b", "/w/a/other", "/w/denied", "/w/p"];
+    assert_eq!(allowed(paths, |path| rules.check_new_folder(path)), [true, true, false, false, false]);
+}
+
+#[test]
+fn a_name_is_the_same_in_any_spelling() {
+    let same =
+        [".vscode", ".VSCode", ".vſcode", ".vscodé", ".vscod"].map(|entry| case::is_same(entry.as_ref(), ".vscode"));
+    assert_eq!(same, [true, true, true, false, false]);
 }

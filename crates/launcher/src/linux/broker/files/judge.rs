@@ -308,24 +308,4 @@ fn find_guarded(
 }
 
 #[cfg(test)]
-mod tests {
-    use std::os::fd::OwnedFd;
-
-    use cordon_rules::paths::PathRule;
-
-    use super::*;
-
-    #[test]
-    fn an_entry_has_left_a_folder_only_once_its_own_folder_is_outside() {
-        let temp = tempfile::tempdir().unwrap();
-        let root = temp.path().canonicalize().unwrap();
-        let folders = PathSet::from_iter([PathRule::literal(root.join("trusted"), "")]);
-        std::fs::create_dir_all(root.join("trusted/first")).unwrap();
-        let folder = OwnedFd::from(std::fs::File::open(root.join("trusted/first")).unwrap());
-        let entry = Entry { folder: folder.into(), name: "socket".into(), path: root.join("trusted/first/socket") };
-        std::fs::rename(root.join("trusted/first"), root.join("trusted/second")).unwrap();
-        assert!(!has_left(&folders, &entry));
-        std::fs::rename(root.join("trusted/second"), root.join("outside")).unwrap();
-        assert!(has_left(&folders, &entry));
-    }
-}
+mod tests;

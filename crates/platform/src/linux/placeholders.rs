@@ -208,7 +208,7 @@ pub fn is_placeholder(path: &Path) -> bool {
         };
         match status.is_dir() {
             true => path.read_dir().is_ok_and(|mut entries| entries.all(is_blank)),
-            false => status.len() <= DOT.len() as u64,
+            false => status.len() == 0 || path.ends_with("commondir") && status.len() == DOT.len() as u64,
         }
     }
     holds_nothing_real(path, MAX_NESTING)
@@ -259,5 +259,17 @@ mod tests {
         assert!(is_placeholder(&folder) && !is_placeholder(top.path()));
         std::fs::write(folder.join("config"), "[core]").unwrap();
         assert!(!is_placeholder(&folder));
+    }
+
+    #[test]
+    fn a_marked_file_is_a_placeholder_only_with_the_text_that_it_was_given() {
+        let top = tempfile::tempdir().unwrap();
+        let ([commondir, config], mut held) =
+            (["commondir", "config"].map(|name| top.path().join(name)), Placeholders::default());
+        held.claim(&commondir, Shape::Dot).unwrap();
+        held.claim(&config, Shape::File).unwrap();
+        assert!(is_placeholder(&commondir) && is_placeholder(&config));
+        std::fs::write(&config, "1\n").unwrap();
+        assert!(!is_placeholder(&config));
     }
 }

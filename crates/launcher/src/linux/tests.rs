@@ -214,3 +214,17 @@ fn an_allow_pattern_opens_its_folder_only_where_the_broker_narrows_it() {
         assert_eq!(kind_at(&mounts, &fixture.root.join("work/docs/page")), &wanted);
     }
 }
+
+#[test]
+fn hiding_proc_is_refused_by_name_where_init_would_lose_it() {
+    let fixture = Fixture::new();
+    let refusal = |path: &str, limits: Value, withheld: &[&str]| {
+        let plan = fixture.plan(json!({ "filesystem": { "denyRead": [path] }, "limits": limits }));
+        strategy(&plan, &host(withheld)).err().map(|error| error.to_string())
+    };
+    assert!(refusal("/proc", json!({}), &[]).unwrap().contains(r#"filesystem.denyRead "/proc""#));
+    assert!(refusal("/proc", json!({ "maxMemoryMB": 100 }), &["listener"]).is_some());
+    assert_eq!(refusal("/proc", json!({}), &["listener"]), None);
+    assert_eq!(refusal("/proc", json!({}), &["namespaces"]), None);
+    assert_eq!(refusal("/proc/version", json!({}), &[]), None);
+}

@@ -1,5 +1,7 @@
 //! Chooses which mechanism holds each rule of a plan on this host, and names the rules that none can.
 
+use std::path::Path;
+
 use cordon_protocol::features::Features;
 use cordon_protocol::outcome::Backend;
 use cordon_protocol::plan::{Outline, Plan};
@@ -135,7 +137,17 @@ impl Strategy {
         if self.vets_git && !self.has_broker {
             return Err(Error::unenforceable("git.vetChanges", "there is no broker", BROKER_CURE));
         }
-        if self.has_namespaces { self.fit_files(plan, features) } else { Ok(()) }
+        if !self.has_namespaces {
+            return Ok(());
+        }
+        // Init has the same mounts as the command.
+        let needs_proc = self.has_broker || plan.limits.concern_the_tree();
+        let hiding = plan.files.rules.deny_read.literals().find(|rule| rule.base() == Path::new("/proc"));
+        if let Some(rule) = hiding.filter(|rule| needs_proc && plan.files.rules.check_read(rule.base()).is_err()) {
+            let cause = "the sandbox itself reads /proc from inside";
+            return Err(Error::unenforceable(&rule.source, cause, "deny the paths in it that you want hidden"));
+        }
+        self.fit_files(plan, features)
     }
 
     /// A file that the caller passes in is not on the sandbox's mounts, so only the broker can keep its mode.

@@ -206,3 +206,33 @@ fn a_name_is_the_same_in_any_spelling() {
         [".vscode", ".VSCode", ".vſcode", ".vscodé", ".vscod"].map(|entry| case::is_same(entry.as_ref(), ".vscode"));
     assert_eq!(same, [true, true, true, false, false]);
 }
+
+#[test]
+fn write_denies_of_every_kind_are_repeated_and_read_denies_are_not() {
+    let [deny_write, protected, git_stores, vetted_configs, removable, deny_read] =
+        ["a", "b", "c", "d", "e", "hidden"].map(|name| literals(&[&format!("/w/first/{name}")]));
+    let allow_write = literals(&["/w"]);
+    let mut rules = FileRules {
+        allow_write,
+        deny_write,
+        protected,
+        git_stores,
+        vetted_configs,
+        removable,
+        deny_read,
+        ..FileRules::default()
+    };
+    assert!(!rules.has_repetitions());
+    rules.repeat_write_denies(Path::new("/w/first"), &["/w/next".into()]);
+    assert!(rules.has_repetitions());
+    let paths = ["/w/next/a", "/w/next/b", "/w/next/c", "/w/next/d", "/w/next/e", "/w/next/hidden"];
+    assert_eq!(allowed(paths, |path| rules.check_write(path)), [false, false, false, false, false, true]);
+}
+
+#[test]
+fn one_pattern_among_the_allows_or_the_denies_is_noticed() {
+    let pattern = || set(&[PathRule::new("/w", Glob::new("*.pem"), "")]);
+    assert!(!FileRules { deny_write: literals(&["/w/a"]), ..FileRules::default() }.has_patterns());
+    assert!(FileRules { deny_write: pattern(), ..FileRules::default() }.has_patterns());
+    assert!(FileRules { allow_write: pattern(), ..FileRules::default() }.has_patterns());
+}

@@ -234,3 +234,60 @@ fn calls_that_could_reach_a_host_process_are_checked() {
         (prlimit64, &[1, 0, POINTER], Fail(EPERM)),
     ]);
 }
+
+#[test]
+fn with_namespaces_the_kernel_decides_about_sockets_and_signals() {
+    let inet = AF_INET.into();
+    Filter::new(Host::Namespaces, json!({})).expect(&[
+        (socket, &[inet, SOCK_DGRAM.into()], Allow),
+        (sendto, &[3, POINTER, 1, 0, POINTER], Allow),
+        (listen, &[], Allow),
+        (kill, &[77, 9], Allow),
+        (kill, &[0, 9], Allow),
+        (pidfd_send_signal, &[3, 9, 0, 1], Allow),
+        (connect, &[], Notify),
+    ]);
+}
+
+#[test]
+fn a_program_starts_only_after_the_broker_has_seen_it_if_files_or_programs_have_rules_there() {
+    let with_placeholders = |programs| {
+        let document = json!({ "filesystem": { "absentNames": "placeholders" }, "programs": { "deny": programs } });
+        Filter::new(Host::Namespaces, document).decide(execve, &[])
+    };
+    assert_eq!([with_placeholders(json!([])), with_placeholders(json!(["sudo"]))], [Allow, Notify]);
+    assert_eq!(Filter::new(Host::Namespaces, json!({})).decide(execveat, &[]), Notify);
+}
+
+#[test]
+fn under_a_disk_limit_fallocate_can_only_free_space() {
+    let punch_hole = (libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE).into();
+    on_each_host(|host, unlimited| {
+        assert_eq!(unlimited.decide(fallocate, &[3, 0]), Allow);
+        Filter::new(host, json!({ "limits": { "maxDiskMB": 1 } }))
+            .expect(&[(fallocate, &[3, 0], Fail(EOPNOTSUPP)), (fallocate, &[3, punch_hole], Allow)]);
+    });
+}
+
+#[test]
+fn in_a_container_a_command_can_neither_reach_init_nor_lose_its_mark() {
+    let (resident, files, set_signal) = (libc::RLIMIT_RSS.into(), libc::RLIMIT_NOFILE.into(), F_SETSIG.into());
+    Filter(in_container(&Limits::default())).expect(&[
+        (kill, &[1, 9], Fail(EPERM)),
+        (kill, &[77, 9], Allow),
+        (fcntl, &[3, set_signal, libc::SIGKILL.into()], Fail(EPERM)),
+        (fcntl, &[3, set_signal, libc::SIGIO.into()], Allow),
+        (setrlimit, &[resident], Fail(EPERM)),
+        (prlimit64, &[0, resident, POINTER], Fail(EPERM)),
+        (prlimit64, &[0, resident, 0], Allow),
+        (prlimit64, &[0, files, POINTER], Allow),
+        (prlimit64, &[1, files, POINTER], Fail(EPERM)),
+        (unshare, &[libc::CLONE_NEWUSER.into()], Fail(EPERM)),
+    ]);
+}
+
+#[test]
+fn only_the_named_calls_are_denied() {
+    assert!(denied_calls(&[]).is_none());
+    Filter(denied_calls(&["mkdirat".into()]).unwrap()).expect(&[(mkdirat, &[], Fail(EPERM)), (unlinkat, &[], Allow)]);
+}

@@ -1,6 +1,7 @@
 // A call that waits in the broker holds up no other, and a signal interrupts it.
 // Passes: namespaces, landlock, root
 import assert from 'node:assert/strict'
+import { rmSync, writeFileSync } from 'node:fs'
 import { test } from 'node:test'
 import { cli, isRoot, run, sandbox, succeeds, workspace } from './support/index.mjs'
 
@@ -92,4 +93,52 @@ test('callers that overlap each keep their own umask', async (t) => {
   const script = `job() { umask $1; mkdir $1; cd $1; touch $(seq 1500); stat -c %a * | sort -u; }
     { job 077 & job 022 & job 000 & wait; } | sort`
   assert.equal(await succeeds((await sandbox(t, writable)).exec(script)), '600\n644\n666')
+})
+
+/** Defines `fill`, which blocks so many threads on a FIFO. Each holds descriptors of the broker's while it waits. */
+const FILLER = `import os, threading, time
+def wait():
+    while True:
+        try: os.open('fifo', os.O_WRONLY)
+        except OSError: time.sleep(0.01)
+def fill(threads):
+    threading.stack_size(1 << 16)
+    os.mkfifo('fifo')
+    for _ in range(threads): threading.Thread(target=wait, daemon=True).start()
+    time.sleep(1)
+`
+
+/** Runs `code` with `fill` defined, where no process may have more than 100 descriptors. */
+function withFewDescriptors(policy, code) {
+  rmSync('fifo', { force: true })
+  writeFileSync('policy.json', JSON.stringify({ ...writable, ...policy }))
+  return run(['prlimit', '--nofile=100', cli, '-s', 'policy.json', ...python(FILLER + code)])
+}
+
+test('a command that takes the descriptors with which it is measured is ended', async (t) => {
+  workspace(t)
+  const attempt = (threads) =>
+    withFewDescriptors({ limits: { maxMemoryMB: 500 } }, `fill(${threads}); time.sleep(1); print('went on')`)
+  assert.equal(await succeeds(attempt(5)), 'went on')
+  const { exitCode, stdout, stderr } = await attempt(100)
+  assert.deepEqual([exitCode, stdout], [125, ''])
+  assert.match(stderr, /ran out of descriptors/)
+})
+
+test('an orphan that has taken those descriptors still ends with its command', async (t) => {
+  workspace(t)
+  const orphan = `reader, writer = os.pipe()
+if os.fork(): os.read(reader, 1); os._exit(0)
+fill(100); print('filled', flush=True); os.write(writer, b'x'); time.sleep(10); print('went on')`
+  assert.equal((await withFewDescriptors({}, orphan)).stdout, 'filled\n')
+})
+
+test('a denied program does not start while the broker has no descriptors', async (t) => {
+  workspace(t)
+  const attempt = (threads, program) => {
+    const start = `try: os.execv('/bin/${program}', ['${program}', 'ran'])\nexcept OSError: print('refused', flush=True); os._exit(0)`
+    return succeeds(withFewDescriptors({ programs: { deny: ['echo'] } }, `fill(${threads})\n${start}`))
+  }
+  assert.equal(await attempt(5, 'basename'), 'ran')
+  assert.equal(await attempt(100, 'echo'), 'refused')
 })

@@ -5,6 +5,9 @@ use cordon_protocol::messages::Report;
 use cordon_protocol::outcome::Termination;
 use serde::{Deserialize, Serialize};
 
+/// Init's exit status when it cannot search for its processes, and so leaves it to the launcher to end them.
+pub const OUT_OF_DESCRIPTORS: u8 = 2;
+
 /// From the launcher. If the link closes, init acts as on `Kill`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ToInit {

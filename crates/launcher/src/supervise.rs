@@ -15,7 +15,7 @@ use cordon_sys as sys;
 use crate::backend::{Backend, Init};
 use crate::caller::Caller;
 use crate::events::{earliest, is_due, wait_for};
-use crate::init_messages::{FromInit, Recipients, ToInit};
+use crate::init_messages::{FromInit, OUT_OF_DESCRIPTORS, Recipients, ToInit};
 use crate::limits::Schedule;
 use crate::process::reap;
 use crate::terminal::Terminal;
@@ -80,6 +80,10 @@ impl<'a, B: Backend> Supervisor<'a, B> {
         self.backend.finish(self.host, is_init_exiting && self.kill_due.is_none());
         self.terminal.inspect(|terminal| terminal.reclaim());
         let outcome = match init_status {
+            Some(Status::Exited(OUT_OF_DESCRIPTORS)) => Err(Error::Refused(
+                "the sandbox ran out of descriptors, so the command was ended. Raise the hard limit (ulimit -Hn)"
+                    .into(),
+            )),
             Some(Status::Exited(1..)) => {
                 Err(Error::Refused("the sandbox's broker failed, so the command was ended".into()))
             }

@@ -1,7 +1,10 @@
 //! Reads the files of `/proc`.
 
-use std::fs::File;
+use std::fs::{DirEntry, File};
 use std::io::{self, Read};
+use std::os::unix::fs::DirEntryExt;
+
+use rustix::io::Errno;
 
 /// The fields of `/proc/PID/stat` that Cordon uses.
 #[derive(Clone, Copy, Debug)]
@@ -41,10 +44,14 @@ impl Stat {
         Self::read("/proc/self/stat")
     }
 
+    /// `None` for a process that has gone, or that `/proc` hides.
+    pub fn if_present(pid: u32) -> io::Result<Option<Self>> {
+        absent_unless_shortage(Self::of(pid))
+    }
+
     /// Of every process that `/proc` shows.
-    pub fn of_all() -> impl Iterator<Item = Self> {
-        let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-        entries.filter_map(|entry| Self::of(entry.file_name().to_str()?.parse().ok()?).ok())
+    pub fn of_all() -> io::Result<Vec<Self>> {
+        list_processes()?.into_iter().filter_map(|(pid, _)| Self::if_present(pid).transpose()).collect()
     }
 
     fn read(path: &str) -> io::Result<Self> {
@@ -77,6 +84,25 @@ impl Stat {
             arguments: (field(48).unwrap_or(0), field(49).unwrap_or(0)),
         })
     }
+}
+
+/// The id of each process that `/proc` shows, with the inode of its folder. A reused id gets a new inode.
+pub fn list_processes() -> io::Result<Vec<(u32, u64)>> {
+    let identify = |entry: DirEntry| Some((entry.file_name().to_str()?.parse().ok()?, entry.ino()));
+    let entries = std::fs::read_dir("/proc")?.map(|entry| Ok(absent_unless_shortage(entry)?.and_then(identify)));
+    entries.filter_map(Result::transpose).collect()
+}
+
+fn absent_unless_shortage<T>(found: io::Result<T>) -> io::Result<Option<T>> {
+    match found {
+        Err(error) if Errno::from_io_error(&error).is_some_and(is_shortage) => Err(error),
+        found => Ok(found.ok()),
+    }
+}
+
+/// Whether a lookup failed for lack of descriptors or memory, and so says nothing about what it looked for.
+pub fn is_shortage(error: Errno) -> bool {
+    matches!(error, Errno::MFILE | Errno::NFILE | Errno::NOMEM)
 }
 
 /// Reads a whole file. These files claim to be empty, so `fs::read` would start with reads of a few bytes.

@@ -13,7 +13,7 @@ use super::command::{Setup, Start, Started};
 use super::confinement::Confinement;
 use super::landlock;
 use super::memory::OwnFolders;
-use super::meter::Meter;
+use super::meter::{Meter, or_end_init};
 use super::streams::Streams;
 use super::{bpf, broker, namespaces};
 use crate::init_messages::{FromInit, ToInit};
@@ -31,7 +31,7 @@ pub fn run(
 ) -> ! {
     let mut tree = Tree::beneath_init(setup.strategy.has_own_pids);
     let outcome = start(setup, confinement, streams, launcher, broker).and_then(|running| running.follow(launcher));
-    tree.end();
+    or_end_init(tree.end());
     broker::finish();
     let _ = launcher.send(&FromInit::Ended(outcome), &[]);
     sys::exit_now(0)

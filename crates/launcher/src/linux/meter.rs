@@ -1,5 +1,7 @@
 //! Init's view of its tree on Linux: finds the processes, and measures what they use.
 
+use std::fs::File;
+use std::io;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
@@ -14,6 +16,7 @@ use super::broker;
 use super::cgroup::Accounts;
 use super::disk_growth::DiskGrowth;
 use super::memory::{Memory, OwnFolders};
+use crate::init_messages::OUT_OF_DESCRIPTORS;
 use crate::limits::Reading;
 use crate::reaper::ProcessTree;
 use crate::tally::{Reaped, Share, Tally, cpu_ms_of};
@@ -52,6 +55,13 @@ impl Meter {
         }
     }
 
+    fn members(&mut self) -> Vec<Stat> {
+        // A reading has up to two files open at once, and takes one that it cannot open for zero. With this one held,
+        // the search fails unless two descriptors are free.
+        let _held = or_end_init(File::open("/proc"));
+        or_end_init(self.tree.members())
+    }
+
     /// The tree's processor time, with what init's other threads have spent on the command's calls and output.
     fn cpu_ms(&self, reaped_ms: f64) -> f64 {
         let of_tree = self.cpu.total().max(reaped_ms).max(self.accounts.as_ref().map_or(0.0, Accounts::cpu_ms));
@@ -68,7 +78,7 @@ impl ProcessTree for Meter {
     }
 
     fn living(&mut self) -> Vec<i32> {
-        self.tree.members().iter().filter(|stat| !stat.is_zombie).map(|stat| stat.pid.cast_signed()).collect()
+        self.members().iter().filter(|stat| !stat.is_zombie).map(|stat| stat.pid.cast_signed()).collect()
     }
 
     fn foreground(&mut self, command: Pid) -> Vec<i32> {
@@ -76,15 +86,15 @@ impl ProcessTree for Meter {
             Some(terminal) => rustix::termios::tcgetpgrp(terminal).ok().map(|group| group.as_raw_pid().cast_unsigned()),
             None => Stat::of(command.as_raw_pid().cast_unsigned()).map(|stat| stat.foreground).ok(),
         };
-        self.tree.members().iter().filter(|stat| Some(stat.group) == group).map(|stat| stat.pid.cast_signed()).collect()
+        self.members().iter().filter(|stat| Some(stat.group) == group).map(|stat| stat.pid.cast_signed()).collect()
     }
 
     fn signal(&mut self, signal: i32) {
-        self.tree.signal(signal);
+        or_end_init(self.tree.signal(signal));
     }
 
     fn end(&mut self) {
-        self.tree.end();
+        or_end_init(self.tree.end());
     }
 
     fn detach_if_traced(&self, child: Pid) -> bool {
@@ -96,7 +106,7 @@ impl ProcessTree for Meter {
     }
 
     fn measure(&mut self) -> Reading {
-        let members = if self.limits.concern_the_tree() { self.tree.members() } else { Vec::new() };
+        let members = if self.limits.concern_the_tree() { self.members() } else { Vec::new() };
         let reaped = Reaped::so_far();
         self.cpu.update(reaped.cpu_ms, members.iter().map(|stat| share(stat, stat.own_cpu_ms, stat.reaped_cpu_ms)));
         if self.limits.max_disk_mb.is_some() {
@@ -126,6 +136,12 @@ impl ProcessTree for Meter {
     fn limit_hit_in_kernel(&self) -> Option<Limit> {
         self.accounts.as_ref()?.ran_out_of_memory().then_some(Limit::Memory)
     }
+}
+
+/// The broker's calls can use up init's descriptors, and init can then neither measure its tree nor end it. So it
+/// exits, and the launcher, which has descriptors of its own, ends the tree.
+pub fn or_end_init<T>(searched: io::Result<T>) -> T {
+    searched.unwrap_or_else(|_| cordon_sys::exit_now(OUT_OF_DESCRIPTORS.into()))
 }
 
 fn share(stat: &Stat, own: f64, reaped: f64) -> Share {

@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use cordon_protocol::outcome::Usage;
 use cordon_sys as sys;
-use cordon_sys::procfs::{Stat, field_of, read_small};
+use cordon_sys::procfs::{Stat, field_of, list_processes, read_small};
 use rustix::io::Errno;
 use rustix::process::{self, WaitOptions};
 
@@ -54,22 +54,17 @@ impl Tree {
         self.mark.is_some()
     }
 
-    /// Parents come before their children, unless the tree is marked.
-    pub fn members(&mut self) -> Vec<Stat> {
+    /// Parents come before their children, unless the tree is marked. It fails rather than leave out a process that
+    /// could not be looked at for lack of descriptors.
+    pub fn members(&mut self) -> io::Result<Vec<Stat>> {
         if let Some(mark) = self.mark {
-            return Stat::of_all().filter(|stat| stat.resident_limit == mark).collect();
+            return Ok(Stat::of_all()?.into_iter().filter(|stat| stat.resident_limit == mark).collect());
         }
-        // A reused id gets a new inode.
-        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-        let listed: HashSet<(u32, u64)> = entries
-            .filter_map(|entry| {
-                Some((entry.file_name().to_str()?.parse().ok()?, std::os::unix::fs::DirEntryExt::ino(&entry)))
-            })
-            .collect();
+        let listed = HashSet::from_iter(list_processes()?);
         self.outsiders.retain(|outsider| listed.contains(outsider));
         let mut children: HashMap<u32, Vec<(Stat, u64)>> = HashMap::new();
         for &(pid, inode) in listed.difference(&self.outsiders).filter(|(pid, _)| *pid != self.top) {
-            if let Ok(stat) = Stat::of(pid) {
+            if let Some(stat) = Stat::if_present(pid)? {
                 children.entry(stat.parent).or_default().push((stat, inode));
             }
         }
@@ -78,7 +73,7 @@ impl Tree {
         let known: Vec<u32> = self.outsiders.iter().map(|(pid, _)| *pid).chain([0]).collect();
         self.outsiders
             .extend(take_descendants(&mut children, known).into_iter().map(|(stat, inode)| (stat.pid, inode)));
-        members.into_iter().map(|(stat, _)| stat).collect()
+        Ok(members.into_iter().map(|(stat, _)| stat).collect())
     }
 
     /// Whether a process or a thread is in the tree.
@@ -89,13 +84,13 @@ impl Tree {
     }
 
     /// Signals every process. The tree must be beneath the calling process.
-    pub fn signal(&mut self, signal: i32) {
-        if self.is_whole_namespace {
-            return drop(sys::kill(-1, signal));
-        }
-        for member in self.members() {
-            let _ = sys::kill(member.pid as i32, signal);
-        }
+    pub fn signal(&mut self, signal: i32) -> io::Result<()> {
+        let targets = match self.is_whole_namespace {
+            true => vec![-1],
+            false => self.members()?.iter().map(|member| member.pid.cast_signed()).collect(),
+        };
+        targets.into_iter().for_each(|target| _ = sys::kill(target, signal));
+        Ok(())
     }
 
     /// Kills until no process is alive. Their parents have to reap them.
@@ -112,7 +107,7 @@ impl Tree {
 
     /// Sends SIGKILL to each process that has not ended, and says whether there was one.
     fn kill_living(&mut self) -> bool {
-        let living = self.members().into_iter().filter(|stat| !stat.is_zombie);
+        let living = self.members().unwrap_or_default().into_iter().filter(|stat| !stat.is_zombie);
         living.map(|stat| sys::kill(stat.pid.cast_signed(), libc::SIGKILL)).filter(Result::is_ok).count() > 0
     }
 
@@ -123,8 +118,8 @@ impl Tree {
             |process: String| field_of(&read_small(&format!("/proc/{process}/status")).ok()?, "Seccomp_filters", 10);
         let own = filters("self".to_owned());
         loop {
-            let confined: Vec<Stat> =
-                self.members().into_iter().filter(|stat| filters(stat.pid.to_string()) > own).collect();
+            let mut confined = self.members().unwrap_or_default();
+            confined.retain(|stat| filters(stat.pid.to_string()) > own);
             if confined.is_empty() {
                 return;
             }
@@ -137,16 +132,16 @@ impl Tree {
     }
 
     /// Kills and reaps until the caller, a subreaper, has no child left.
-    pub fn end(&mut self) {
+    pub fn end(&mut self) -> io::Result<()> {
         if self.mark.is_some() {
             self.kill_all();
         }
         loop {
             match process::wait(WaitOptions::NOHANG | ANY_KIND) {
                 Ok(Some(_)) | Err(Errno::INTR) => {}
-                Err(_) => return,
+                Err(_) => return Ok(()),
                 Ok(None) => {
-                    self.signal(libc::SIGKILL);
+                    self.signal(libc::SIGKILL)?;
                     std::thread::sleep(std::time::Duration::from_micros(200));
                 }
             }
@@ -155,8 +150,7 @@ impl Tree {
 }
 
 fn process_ids() -> HashSet<u32> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+    list_processes().into_iter().flatten().map(|(pid, _)| pid).collect()
 }
 
 fn take_descendants(children: &mut HashMap<u32, Vec<(Stat, u64)>>, mut parents: Vec<u32>) -> Vec<(Stat, u64)> {
@@ -179,7 +173,7 @@ impl UsageReader {
 
     /// What the tree has used so far.
     pub fn read(&mut self) -> Usage {
-        let members = self.0.members();
+        let members = self.0.members().unwrap_or_default();
         let command = members.iter().filter(|stat| stat.parent != self.0.top);
         let peak = |stat: &Stat| field_of(&read_small(&format!("/proc/{}/status", stat.pid)).ok()?, "VmHWM", 10);
         let largest = command.clone().filter_map(peak).max().unwrap_or_default() << 10;

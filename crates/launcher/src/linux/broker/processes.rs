@@ -61,7 +61,7 @@ impl ProcessService {
     fn fork(&mut self) -> Result<Reply> {
         if self.at_most >= self.limit {
             std::thread::sleep(FORK_TIME.saturating_sub(self.last_fork.elapsed()));
-            self.at_most = self.tree.members().iter().map(|stat| stat.threads).sum();
+            self.at_most = self.tree.members().map_err(errno)?.iter().map(|stat| stat.threads).sum();
         }
         if self.at_most >= self.limit {
             return Err(Errno::AGAIN);
@@ -94,7 +94,7 @@ fn signal_group(caller: &Caller, target: i32, signal: i32, in_scope: impl Fn(&St
     };
     // All are judged before any is signalled, because a process's ancestors cannot be traced while one of them is
     // dying.
-    let members: Vec<Stat> = Stat::of_all().filter(is_meant).filter(in_scope).collect();
+    let members: Vec<Stat> = Stat::of_all().map_err(errno)?.into_iter().filter(is_meant).filter(in_scope).collect();
     let sent = members.iter().map(|stat| sys::kill(stat.pid.cast_signed(), signal));
     sent.reduce(std::io::Result::or).ok_or(Errno::SRCH)?.map(|()| Reply::Done).map_err(errno)
 }

@@ -15,6 +15,7 @@ use cordon_protocol::messages::Report;
 use cordon_protocol::plan::Plan;
 use cordon_protocol::quote;
 use cordon_rules::programs::{ProgramDecision, ProgramRules};
+use cordon_sys::procfs::is_shortage;
 use parking_lot::Mutex;
 use rustix::io::{Errno, Result};
 
@@ -23,6 +24,7 @@ use super::call::FileRef;
 use super::caller::Caller;
 use super::context::Context;
 use super::files::FileWorker;
+use super::resolve::Inode;
 
 /// The notes on standard error are not counted by `maxOutputBytes`, so there are few, and each is short.
 const MAX_NOTES: usize = 100;
@@ -64,7 +66,11 @@ impl ProgramGuard {
         files: &mut FileWorker<'_>,
         context: &Context,
     ) -> Result<()> {
-        let Some((id, real)) = locate(caller, program, files) else { return Ok(()) };
+        let found = match files.find(caller, program) {
+            Err(error) if is_shortage(error) => return Err(error),
+            found => found,
+        };
+        let Some((id, real)) = identify(program, found) else { return Ok(()) };
         let given = match program {
             FileRef::Path { at, .. } => name_of(&at.path),
             FileRef::Descriptor(_) => "",
@@ -122,8 +128,8 @@ impl ProgramGuard {
 }
 
 /// The file that would run, and its real path. `None` if nothing can run, which the kernel will tell the caller.
-fn locate(caller: &Caller, program: &FileRef, files: &mut FileWorker<'_>) -> Option<(FileId, PathBuf)> {
-    let (id, mode, real) = match (files.find(caller, program), program) {
+fn identify(program: &FileRef, found: Result<Inode>) -> Option<(FileId, PathBuf)> {
+    let (id, mode, real) = match (found, program) {
         (Ok(file), _) => (file.id(), file.status.st_mode, file.last_path()?.to_owned()),
         // The command's first process is closed to the broker until it runs its program, and is in init's folder.
         (Err(Errno::ACCESS), FileRef::Path { at, .. }) => {

@@ -12,6 +12,7 @@ use super::call::FileCall::{Create, Execute, Link, Open, Remove, Rename};
 use super::call::{Call, Change, FileCall, FileRef, LandlockCall, NewFile, ProcessCall, SocketCall};
 use super::caller::Caller;
 use super::decode::Arguments;
+use super::errno::unless_shortage;
 
 /// A class of calls that the filter treats alike. `filter::route` says when each class goes to the broker.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -98,9 +99,9 @@ const CALLS: &[Row] = &[
     Row(lremovexattr, Class::PathChange, |a| change(a.file(false)?, Change::RemoveAttribute(a.text(1)?))),
     Row(fremovexattr, Class::DescriptorChange, |a| change(a.descriptor()?, Change::RemoveAttribute(a.text(1)?))),
     Row(umask, Class::SetUmask, |a| Ok(Call::SetUmask(Mode::from_raw_mode(a.uint(0) & 0o777)))),
-    Row(execve, Class::Execute, |a| file(Execute { program: a.file(true).ok(), argv: a.registers[1] })),
+    Row(execve, Class::Execute, |a| file(Execute { program: unless_shortage(a.file(true))?, argv: a.registers[1] })),
     Row(execveat, Class::Execute, |a| {
-        file(Execute { program: a.file_at(true, AT_EMPTY_PATH).ok(), argv: a.registers[2] })
+        file(Execute { program: unless_shortage(a.file_at(true, AT_EMPTY_PATH))?, argv: a.registers[2] })
     }),
     // Sockets.
     Row(socket, Class::MakeSocket, |a| {
@@ -193,103 +194,4 @@ fn affect<const ID: usize>(arguments: &Arguments<'_>) -> Result<Call> {
 }
 
 #[cfg(test)]
-mod tests {
-    use std::ffi::{CStr, CString};
-
-    use rustix::fs::{OFlags, ResolveFlags};
-
-    use super::*;
-    use crate::linux::broker::call::{OpenHow, PathAt};
-
-    const CWD: u64 = libc::AT_FDCWD as u64;
-
-    /// Decodes a call as if this process had made it.
-    fn decoded(call: Sysno, given: &[u64]) -> Result<Call> {
-        let registers = std::array::from_fn(|index| given.get(index).copied().unwrap_or(0));
-        decode(&Caller::new(std::process::id()), call.id(), registers)
-    }
-
-    fn text(text: &CStr) -> u64 {
-        text.as_ptr() as u64
-    }
-
-    fn at(start: i32, path: &str) -> PathAt {
-        PathAt { start, path: path.into() }
-    }
-
-    #[test]
-    fn no_call_is_listed_twice_and_others_are_unknown() {
-        let numbers: std::collections::HashSet<i32> = rows().map(|row| row.0.id()).collect();
-        assert_eq!(numbers.len(), rows().count());
-        assert_eq!(decoded(read, &[]).unwrap_err(), Errno::NOSYS);
-    }
-
-    #[test]
-    fn the_filter_and_the_decoder_read_the_same_argument() {
-        for Row(call, class, _) in rows() {
-            let mut registers = [text(c"file"); 6];
-            match *class {
-                Class::Open { flags } => {
-                    registers[flags as usize] = 0xffff_ffff_0000_0000 | libc::O_RDWR as u64;
-                    let found = decoded(*call, &registers);
-                    assert!(matches!(found, Ok(Call::File(Open(_, how))) if how.flags == OFlags::RDWR), "{call}");
-                }
-                Class::Schedule { id } => {
-                    registers[id as usize] = 77;
-                    let found = decoded(*call, &registers);
-                    assert!(matches!(found, Ok(Call::Process(ProcessCall::Affect(77)) | Call::SetAffinity(77))));
-                }
-                _ => {}
-            }
-        }
-    }
-
-    #[test]
-    fn each_path_keeps_its_own_descriptor() {
-        let Ok(Call::File(Rename { from, to, flags })) = decoded(renameat2, &[3, text(c"a"), 4, text(c"b"), 2]) else {
-            panic!()
-        };
-        assert_eq!((from, to, flags), (at(3, "a"), at(4, "b"), RenameFlags::EXCHANGE));
-        let Ok(Call::File(Create(name, new))) = decoded(symlinkat, &[text(c"target"), 5, text(c"name")]) else {
-            panic!()
-        };
-        assert_eq!((name, new), (at(5, "name"), NewFile::Symlink { target: "target".into() }));
-    }
-
-    #[test]
-    fn flags_decide_which_file_is_meant() {
-        let target = |path, flags: i32| match decoded(fchownat, &[3, text(path), 0, 0, flags as u64])? {
-            Call::File(FileCall::Change(target, _)) => Ok(target),
-            other => panic!("{other:?}"),
-        };
-        assert_eq!(target(c"a", 0), Ok(FileRef::Path { at: at(3, "a"), follow: true }));
-        assert_eq!(target(c"a", libc::AT_SYMLINK_NOFOLLOW), Ok(FileRef::Path { at: at(3, "a"), follow: false }));
-        assert_eq!(target(c"", AT_EMPTY_PATH), Ok(FileRef::Descriptor(3)));
-        assert_eq!(target(c"", 0), Ok(FileRef::Path { at: at(3, ""), follow: true }));
-        assert_eq!(target(c"a", AT_REMOVEDIR), Err(Errno::INVAL));
-    }
-
-    #[test]
-    fn open_how_is_checked_as_the_kernel_checks_it() {
-        let how = |words: &[u64], size| match decoded(openat2, &[CWD, text(c"a"), words.as_ptr() as u64, size])? {
-            Call::File(Open(_, how)) => Ok(how),
-            other => panic!("{other:?}"),
-        };
-        let expected = OpenHow { flags: OFlags::WRONLY, mode: Mode::empty(), resolve: Some(ResolveFlags::BENEATH) };
-        assert_eq!(how(&[1, 0, 8, 0], 32), Ok(expected));
-        assert_eq!(how(&[1, 0, 8, 1], 32), Err(Errno::TOOBIG));
-        assert_eq!(how(&[1, 0, 8], 16), Err(Errno::INVAL));
-        assert_eq!(how(&[1, 0o644, 0], 24), Err(Errno::INVAL));
-        assert_eq!(how(&[1 << 40, 0, 0], 24), Err(Errno::INVAL));
-    }
-
-    #[test]
-    fn bad_pointers_and_lengths_fail() {
-        let path_of = |length| CString::new("x".repeat(length)).unwrap();
-        assert!(decoded(mkdirat, &[CWD, text(&path_of(4095))]).is_ok());
-        assert_eq!(decoded(mkdirat, &[CWD, text(&path_of(4096))]).unwrap_err(), Errno::NAMETOOLONG);
-        assert_eq!(decoded(mkdirat, &[CWD, 1]).unwrap_err(), Errno::FAULT);
-        assert_eq!(decoded(connect, &[3, text(c"a"), 129]).unwrap_err(), Errno::INVAL);
-        assert_eq!(decoded(setxattr, &[text(c"a"), text(c"b"), 1, 1 << 20]).unwrap_err(), Errno::TOOBIG);
-    }
-}
+mod tests;

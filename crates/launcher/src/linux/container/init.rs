@@ -30,7 +30,7 @@ use crate::linux::command::set_limit;
 use crate::linux::disk_growth::DiskGrowth;
 use crate::linux::filter;
 use crate::linux::memory::OwnFolders;
-use crate::linux::meter::Meter;
+use crate::linux::meter::{Meter, or_end_init};
 use crate::output::Output;
 use crate::process::exec;
 use crate::reaper::Running;
@@ -55,7 +55,7 @@ pub fn run(socket: UnixStream, proxy: &ProxyAddress, mark: u64) -> ! {
             let is_subreaper = process::set_child_subreaper(Some(process::getpid())).is_ok();
             let tree = || if is_subreaper { Tree::beneath_self() } else { Tree::marked(mark) };
             let outcome = start_command(start, proxy, given, tree(), mark).and_then(|running| running.follow(&link));
-            tree().end();
+            or_end_init(tree().end());
             let _ = link.send(&FromInit::Ended(outcome), &[]);
             let _ = carrying.join();
         }

@@ -7,6 +7,7 @@ use rustix::fs::{FileType, OFlags, RenameFlags};
 use rustix::io::{Errno, Result};
 
 use crate::linux::broker::call::{Change, FileCall, NewFile, OpenHow, PathAt};
+use crate::linux::broker::errno::unless_shortage;
 use crate::linux::broker::resolve::{Entry, Found, Inode, Walk};
 
 /// What a call would do, and to which descriptors and real paths. It is judged and performed as it stands.
@@ -67,8 +68,9 @@ impl<'a> Operation<'a> {
             }
             FileCall::Remove { at, is_folder } => Self::Remove { entry: walk.entry(at)?, is_folder: *is_folder },
             FileCall::Change(file, change) => Self::Change { file: walk.existing(file)?, change },
-            FileCall::Execute { program, .. } => {
-                Self::Execute { program: program.as_ref().and_then(|program| walk.existing(program).ok()) }
+            FileCall::Execute { program: None, .. } => Self::Execute { program: None },
+            FileCall::Execute { program: Some(program), .. } => {
+                Self::Execute { program: unless_shortage(walk.existing(program))? }
             }
         })
     }

@@ -111,6 +111,25 @@ test('a file that was open at the checkpoint, or when it was removed, comes back
   assert.deepEqual([read('log'), read('doomed')], ['one\n', 'old'])
 })
 
+test('so does one that was open in a folder which the command had closed', async (t) => {
+  const { read } = workspace(t, { 'a/b/c/log': 'old\n' })
+  const box = await tracked(t)
+  const script = 'exec 3>>a/b/c/log; echo one >&3; chmod 0 a/b/c a; echo up; read go; chmod 755 a a/b/c; echo two >&3'
+  async function checkpointInTheMiddle(commandId) {
+    const writer = box.spawn('sh', ['-c', script], { commandId })
+    await follow(writer.stdout)(/up/)
+    const checkpoint = await box.checkpoint()
+    assert.equal(fs.statSync('a').mode & 0o777, 0)
+    writer.stdin.end('\n')
+    await writer.exited
+    return checkpoint
+  }
+  await checkpointInTheMiddle('first')
+  assert.deepEqual([(await box.undo('first')).conflicts, read('a/b/c/log')], [[], 'old\n'])
+  const { conflicts } = await (await checkpointInTheMiddle('second')).restore({ paths: ['a/b/c/log'] })
+  assert.deepEqual([conflicts, read('a/b/c/log')], [[], 'old\none\n'])
+})
+
 test('a removal that fails does not tie the old version to the file', async (t) => {
   const { read } = workspace(t, { f: 'old' })
   const box = await tracked(t)

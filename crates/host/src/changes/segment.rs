@@ -11,6 +11,7 @@ use cordon_platform::backend;
 use cordon_protocol::journal::{Inode, Intent, Kind, Record, Status, Tracking};
 use rustix::fs::OFlags;
 
+use super::closed_folders::OpenedFolders;
 use super::tree::{self, Entry};
 use super::versions::{CLOCK_TICK, Versions};
 
@@ -149,8 +150,8 @@ impl Segment {
         std::fs::rename(draft, journal)
     }
 
-    /// Notes how each recorded path has been left. Returns the files among them.
-    pub fn finish(&mut self) -> io::Result<Vec<(PathBuf, Status)>> {
+    /// Notes how each recorded path has been left. Returns those that could be files which the command has open.
+    pub fn finish(&mut self) -> io::Result<Vec<PathBuf>> {
         self.read_brokers_records()?;
         let mut files = Vec::new();
         for &inode in &self.unlinked {
@@ -159,10 +160,12 @@ impl Segment {
                 self.append(&Record::InodeAfter(status))?;
             }
         }
-        for path in self.recorded.keys() {
+        for (path, &is_saved) in &self.recorded {
+            let status = tree::status(path);
+            let may_be_file = status.as_ref().map_or(true, |it| it.as_ref().is_some_and(|it| it.kind == Kind::File));
+            files.extend((is_saved && may_be_file).then(|| path.clone()));
             // A command may have closed the folder. With no record, the path is later judged by its change time.
-            let Ok(status) = tree::status(path) else { continue };
-            files.extend(status.clone().filter(|status| status.kind == Kind::File).map(|it| (path.clone(), it)));
+            let Ok(status) = status else { continue };
             self.append(&Record::After { path: path.into(), status })?;
         }
         self.append(&Record::End)?;
@@ -171,10 +174,12 @@ impl Segment {
     }
 
     /// Saves those of `files` that are still open for writing, since no call will announce their next change.
-    pub fn record_open_files(&mut self, files: &[(PathBuf, Status)]) -> io::Result<()> {
-        for (path, status) in files {
-            let file = Entry::at(path).and_then(|entry| entry.open(status, OFlags::RDONLY));
-            if file.is_ok_and(|file| cordon_sys::may_have_writers(&file)) {
+    pub fn record_open_files(&mut self, files: &[PathBuf]) -> io::Result<()> {
+        let mut opened = OpenedFolders::default();
+        for path in files {
+            let Some(status) = opened.status(path)?.filter(|status| status.kind == Kind::File) else { continue };
+            let file = Entry::at(path).and_then(|entry| entry.open(&status, OFlags::RDONLY));
+            if file.map_or(true, |file| cordon_sys::may_have_writers(&file)) {
                 self.record(path, Intent::Write)?;
             }
         }

@@ -101,3 +101,19 @@ test('logins are hidden in their usual places, where a variable moves them, and 
   const policy = { filesystem: { allowRead: ['~/.codex/auth.json'] }, env: { keep: ['KUBECONFIG'] } }
   assert.equal(await succeeds(box.exec(`cat ~/.codex/auth.json ${outside}/cluster`, { policy })), 'SECRETSECRET')
 })
+
+test('a command cannot uncover a copy of a login by making its folder impossible to list', async (t) => {
+  const { home } = workspace(t)
+  writeTree(home, { '.cargo/credentials.toml.bak': 'SECRET', '.cargo/env': 'open' })
+  const box = await sandbox(t, { filesystem: { allowWrite: ['~/.cargo'] } })
+  const cargo = join(home, '.cargo')
+  await succeeds(box.exec(['chmod', '300', cargo]))
+  const outcome = await box.exec(['cat', `${cargo}/credentials.toml.bak`]).then(
+    ({ stderr }) => stderr,
+    ({ message }) => message,
+  )
+  fs.chmodSync(cargo, 0o700)
+  // Root's host can list it all the same.
+  assert.match(outcome, process.getuid() === 0 ? /credentials.toml.bak/ : /\.cargo" cannot be read.*chmod/)
+  assert.equal(await succeeds(box.exec(['cat', `${cargo}/env`])), 'open')
+})

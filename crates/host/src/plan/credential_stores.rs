@@ -1,6 +1,6 @@
 //! The places where tools keep the user's logins. `createSandbox` and the presets hide them without being asked.
 
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use cordon_platform::links;
@@ -8,6 +8,7 @@ use cordon_policy::Policy;
 use cordon_rules::paths::PathRule;
 use rustix::fs::OFlags;
 
+use super::git_files::is_absence;
 use crate::secret_text::holds_secret;
 use crate::untrusted_tree::open_without_links;
 
@@ -153,7 +154,8 @@ const MOVED_BY: [(&str, &str); 25] = [
 ];
 
 /// A rule for each store: in its usual place, where the host's variables move it, and for copies in the home.
-pub fn rules(policy: &Policy) -> Vec<PathRule> {
+/// `unlisted` is told of each folder that could not be searched for copies.
+pub fn rules(policy: &Policy, unlisted: impl FnMut(&Path, io::Error)) -> Vec<PathRule> {
     let home = &policy.origin.home;
     let moved = moved_places(policy);
     let places = |store: &'static str| {
@@ -165,7 +167,7 @@ pub fn rules(policy: &Policy) -> Vec<PathRule> {
     let stores = CREDENTIAL_STORES.iter().flat_map(|store| places(store));
     let settings = SETTINGS_FILES.iter().flat_map(|file| places(file)).filter(|path| has_secret(path));
     // A variable may name any folder, and hiding the one that holds the workspace would stop all work.
-    let paths = stores.chain(settings).chain(copies(home)).filter(|path| !home.starts_with(path));
+    let paths = stores.chain(settings).chain(copies(home, unlisted)).filter(|path| !home.starts_with(path));
     paths
         .filter(|path| path.starts_with(home) || !policy.cwd.starts_with(path))
         .map(|path| rule(policy, path))
@@ -179,15 +181,17 @@ pub fn rule(policy: &Policy, path: PathBuf) -> PathRule {
     PathRule::literal(path, source)
 }
 
-/// Whether a settings file holds a token. One that is too large to tell counts as holding one.
-pub fn has_secret(path: &Path) -> bool {
+/// Whether a settings file holds a token. One that is too large, or cannot be read, counts as holding one.
+fn has_secret(path: &Path) -> bool {
+    if !path.metadata().map_or_else(|error| !is_absence(&error), |status| status.is_file()) {
+        return false;
+    }
     let mut bytes = Vec::new();
-    let open = || open_without_links(&links::resolve(path).real, OFlags::RDONLY, 0, |_| false);
-    let is_read =
-        path.is_file() && open().and_then(|file| file.take(MAX_SETTINGS_BYTES).read_to_end(&mut bytes)).is_ok();
+    let file = open_without_links(&links::resolve(path).real, OFlags::RDONLY, 0, |_| false);
+    let length = file.and_then(|file| file.take(MAX_SETTINGS_BYTES).read_to_end(&mut bytes));
     // Dropping the NULs makes UTF-16 readable enough.
     let text = || String::from_utf8_lossy(&bytes).replace('\0', "");
-    is_read && (bytes.len() as u64 == MAX_SETTINGS_BYTES || holds_secret(&text()))
+    !length.is_ok_and(|length| (length as u64) < MAX_SETTINGS_BYTES && !holds_secret(&text()))
 }
 
 /// Each usual place that a variable has moved, with where it now is.
@@ -206,7 +210,7 @@ fn moved_places(policy: &Policy) -> Vec<(&'static str, PathBuf)> {
 }
 
 /// Backups and variants that tools and people leave, such as `.claude.json.backup`, `.netrc~` and `.npmrc-work`.
-fn copies(home: &Path) -> impl Iterator<Item = PathBuf> {
+fn copies(home: &Path, mut unlisted: impl FnMut(&Path, io::Error)) -> Vec<PathBuf> {
     let is_copy = move |path: &PathBuf| {
         let name = path.strip_prefix(home).ok().and_then(Path::to_str).unwrap_or_default();
         let goes_on = |files: &[&str], marks: &[char]| {
@@ -215,6 +219,14 @@ fn copies(home: &Path) -> impl Iterator<Item = PathBuf> {
         let is_variant = goes_on(CREDENTIAL_STORES, &['-', '_']) || goes_on(SETTINGS_FILES, &['.', '~', '-', '_']);
         goes_on(CREDENTIAL_STORES, &['.', '~']) || is_variant && has_secret(path)
     };
-    let folders = ["", ".cargo", ".m2"].map(|folder| home.join(folder).read_dir());
-    folders.into_iter().flatten().flatten().flatten().map(|entry| entry.path()).filter(is_copy)
+    let mut paths = Vec::new();
+    for folder in ["", ".cargo", ".m2"].map(|folder| home.join(folder)) {
+        match folder.read_dir().and_then(Iterator::collect::<io::Result<Vec<_>>>) {
+            Ok(entries) => paths.extend(entries.iter().map(|entry| entry.path()).filter(is_copy)),
+            // A folder that can be entered and not listed still gives up each file whose name is known.
+            Err(error) if folder.join(".").metadata().is_ok() => unlisted(&folder, error),
+            Err(_) => {}
+        }
+    }
+    paths
 }

@@ -92,7 +92,8 @@ impl FilePlanner {
     }
 
     fn add_denies(&mut self, policy: &Policy, context: &SandboxContext) {
-        let stores = (policy.defaults == Defaults::Cordon).then(|| credential_stores::rules(policy));
+        let unlisted = |folder: &Path, error| self.could_not_read(folder, &error, "the default that hides logins");
+        let stores = (policy.defaults == Defaults::Cordon).then(|| credential_stores::rules(policy, unlisted));
         let given = policy.entries.deny_read.iter().flat_map(Entry::rules).cloned();
         let with_secrets = context.files_with_secrets.iter().filter(|_| policy.defaults == Defaults::Cordon);
         let with_secrets = with_secrets.map(|file| credential_stores::rule(policy, file.clone()));

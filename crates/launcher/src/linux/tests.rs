@@ -222,7 +222,9 @@ fn hiding_proc_is_refused_by_name_where_init_would_lose_it() {
         let plan = fixture.plan(json!({ "filesystem": { "denyRead": [path] }, "limits": limits }));
         strategy(&plan, &host(withheld)).err().map(|error| error.to_string())
     };
-    assert!(refusal("/proc", json!({}), &[]).unwrap().contains(r#"filesystem.denyRead "/proc""#));
+    for path in ["/proc", "/pro*", "/proc/1"] {
+        assert!(refusal(path, json!({}), &[]).unwrap().contains(&format!("filesystem.denyRead {path:?}")));
+    }
     assert!(refusal("/proc", json!({ "maxMemoryMB": 100 }), &["listener"]).is_some());
     assert_eq!(refusal("/proc", json!({}), &["listener"]), None);
     assert_eq!(refusal("/proc", json!({}), &["namespaces"]), None);

@@ -4,8 +4,9 @@ use std::path::Path;
 
 use cordon_protocol::features::Features;
 use cordon_protocol::outcome::Backend;
-use cordon_protocol::plan::{Outline, Plan};
+use cordon_protocol::plan::{FilePlan, Outline, Plan};
 use cordon_protocol::{Error, Result};
+use cordon_rules::files::Denial;
 use cordon_rules::paths::PathRule;
 use cordon_rules::values::{AbsentNames, ProcessScope};
 
@@ -140,12 +141,8 @@ impl Strategy {
         if !self.has_namespaces {
             return Ok(());
         }
-        // Init has the same mounts as the command.
-        let needs_proc = self.has_broker || plan.limits.concern_the_tree();
-        let hiding = plan.files.rules.deny_read.literals().find(|rule| rule.base() == Path::new("/proc"));
-        if let Some(rule) = hiding.filter(|rule| needs_proc && plan.files.rules.check_read(rule.base()).is_err()) {
-            let cause = "the sandbox itself reads /proc from inside";
-            return Err(Error::unenforceable(&rule.source, cause, "deny the paths in it that you want hidden"));
+        if self.has_broker || plan.limits.concern_the_tree() {
+            self.ensure_init_sees_proc(&plan.files)?;
         }
         self.fit_files(plan, features)
     }
@@ -212,6 +209,20 @@ impl Strategy {
             counts_forks: false,
             redirects_proxy_ports: false,
         })
+    }
+
+    /// Init has the same mounts as the command, and a mount hides each denied path that the plan names.
+    fn ensure_init_sees_proc(&self, files: &FilePlan) -> Result<()> {
+        for folder in std::iter::once("/proc").chain(self.has_own_pids.then_some("/proc/1")).map(Path::new) {
+            let names_it = |rule: &PathRule| rule.base() == folder;
+            let is_named = files.matched.iter().any(|path| path == folder)
+                || [&files.rules.deny_read, &files.rules.secrets].iter().any(|set| set.literals().any(names_it));
+            if is_named && let Err(Denial::Rule(rule)) = files.rules.check_read(folder) {
+                let cause = format_args!("the sandbox itself reads {} from inside", folder.display());
+                return Err(Error::unenforceable(&rule, cause, "deny the files in it that you want hidden"));
+            }
+        }
+        Ok(())
     }
 
     fn fit_files(&mut self, plan: &Plan, features: &Features) -> Result<()> {

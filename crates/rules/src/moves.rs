@@ -160,6 +160,8 @@ mod tests {
         assert_eq!(verdict(Symlink, "/w/draft", "/w/conf/new"), "copy");
         assert_eq!(verdict(Other, "/w/draft", "/w/conf/new"), "allowed");
         assert_eq!(verdict(Folder, "/w/conf/old", "/w/freed"), "refused");
+        // What a link leads to was never judged under the pattern, wherever the link itself was.
+        assert_eq!(verdict(Symlink, "/w/conf/old", "/w/conf/new"), "copy");
         assert_eq!(verdict(Folder, "/w/conf", "/w/freed"), "allowed");
     }
 

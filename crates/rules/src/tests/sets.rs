@@ -59,6 +59,7 @@ proptest! {
         let mut long = short.clone();
         long.extend(folders.iter().flat_map(|folder| names.iter().map(|name| beneath(folder, name))));
         short.repeat(Path::new("/first"), &folders);
+        prop_assert!(short.repetitions().next().is_some());
         prop_assert!(short.repetitions().all(|(rule, _)| long.iter().any(|known| *known == rule)));
         for path in paths.iter().flat_map(|path| [path.clone(), path.to_string_lossy().to_uppercase().into()]) {
             for path in path.ancestors() {
@@ -68,4 +69,14 @@ proptest! {
             }
         }
     }
+}
+
+#[test]
+fn removing_rules_keeps_the_others_as_they_were() {
+    let mut set = PathSet::ignoring_case();
+    set.extend([PathRule::literal("/first/asked", "").asking(), PathRule::literal("/first/kept", "")]);
+    set.repeat(Path::new("/first"), &["/next".into()]);
+    assert!(set.remove_where(|rule| rule.asks));
+    let covered = ["/first/asked", "/next/asked", "/first/KEPT", "/next/KEPT"].map(|path| set.covers(Path::new(path)));
+    assert_eq!(covered, [false, false, true, true]);
 }

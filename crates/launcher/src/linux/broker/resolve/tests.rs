@@ -1,11 +1,12 @@
 //! Resolves paths for a real child process, in a real folder.
 
 use std::fs;
+use std::os::fd::AsFd;
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
-use rustix::fs::{FileType, Mode};
+use rustix::fs::{FileType, Mode, ResolveFlags};
 use rustix::io::{Errno, Result};
 
 use super::proc::HANDLE;
@@ -146,4 +147,63 @@ fn a_cached_folder_is_not_used_once_its_path_leads_elsewhere() {
     fs::remove_dir(fixture.root.join("a/b")).unwrap();
     symlink("..", fixture.root.join("a/b")).unwrap();
     assert_eq!(fixture.resolve("a/b/x", true).unwrap(), "x?");
+}
+
+#[test]
+fn a_folder_that_is_renamed_under_a_caller_gets_its_new_path() {
+    let mut fixture = Fixture::new();
+    assert_eq!(fixture.resolve("x", true).unwrap(), "x?");
+    let old = fixture.root.clone();
+    fixture.root.set_extension("moved");
+    fs::rename(&old, &fixture.root).unwrap();
+    fixture.resolver.note_rename();
+    let resolved = fixture.resolve("x", true);
+    fs::rename(&fixture.root, old).unwrap();
+    assert_eq!(resolved.unwrap(), "x?");
+}
+
+#[test]
+fn a_path_past_path_max_is_found_whole_and_anew_after_a_rename() {
+    let fixture = Fixture::new();
+    let (name, mut below) = ("n".repeat(250), PathBuf::new());
+    let mut folders = vec![rustix::fs::open(fixture.root.join("a/b"), HANDLE, Mode::empty()).unwrap()];
+    for _ in 0..20 {
+        let parent = folders.last().unwrap();
+        rustix::fs::mkdirat(parent, "sibling", Mode::RWXU).unwrap();
+        rustix::fs::mkdirat(parent, &name, Mode::RWXU).unwrap();
+        folders.push(rustix::fs::openat(parent, &name, HANDLE, Mode::empty()).unwrap());
+        below.push(&name);
+    }
+    let path_of = |level: usize| fixture.resolver.proc.path_of(folders[level].as_fd()).unwrap();
+    let deepest = fixture.root.join("a/b").join(&below);
+    // The later answers start from the one before.
+    assert_eq!([path_of(20), path_of(19), path_of(20)], [&deepest, deepest.parent().unwrap(), &deepest]);
+    fs::rename(fixture.root.join("a/b"), fixture.root.join("moved")).unwrap();
+    fixture.resolver.note_rename();
+    assert_eq!(path_of(20), fixture.root.join("moved").join(below));
+}
+
+#[test]
+fn the_restrictions_of_openat2_hold_from_the_callers_folder() {
+    let mut fixture = Fixture::new();
+    let (caller, root) = (Caller::new(fixture.child.id()), &fixture.root);
+    let walk = fixture.resolver.walk(&caller, &mut fixture.cache);
+    let own_output = format!("/proc/{}/fd/1", caller.thread);
+    for (path, follow, restrictions, expected) in [
+        ("alias", true, ResolveFlags::BENEATH, Ok("a/file")),
+        ("alias", false, ResolveFlags::BENEATH, Ok("alias")),
+        ("deep/new", true, ResolveFlags::BENEATH, Ok("a/b/new")),
+        ("/../a/file", true, ResolveFlags::IN_ROOT, Ok("a/file")),
+        ("alias", true, ResolveFlags::NO_SYMLINKS, Err(Errno::LOOP)),
+        ("..", true, ResolveFlags::BENEATH, Err(Errno::XDEV)),
+        ("", true, ResolveFlags::BENEATH, Err(Errno::NOENT)),
+        (&own_output, true, ResolveFlags::empty(), Err(Errno::LOOP)),
+    ] {
+        let found = walk.find_restricted(&PathAt { start: libc::AT_FDCWD, path: path.into() }, follow, restrictions);
+        let real = found.map(|found| match found {
+            Found::Existing(file) => file.path.unwrap(),
+            Found::Missing(entry) => entry.path,
+        });
+        assert_eq!(real, expected.map(|path| root.join(path)), "{path}");
+    }
 }

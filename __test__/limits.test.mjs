@@ -174,3 +174,26 @@ time.sleep(${seconds})`
   assert.equal((await box.exec(['python3', '-c', writing(15, 30)])).limit, 'maxMemoryMB')
   assert.equal((await box.exec(['python3', '-c', writing(1, 0.2)])).limit, null)
 })
+
+test('a process that /proc hides is held to the limits too', async (t) => {
+  const hog = `import ctypes, os, sys, threading, time
+def fill():
+    file = os.memfd_create('hog') if sys.argv[2] == 'memory' else 1
+    time.sleep(0.3)
+    for _ in range(int(sys.argv[3])): os.write(file, bytes(1 << 20)); time.sleep(0.005)
+    time.sleep(0.5)
+    os._exit(0)
+threading.Thread(target=fill).start()
+if sys.argv[1] != 'whole': ctypes.CDLL(None).pthread_exit(0)`
+  workspace(t, { 'hog.py': hog })
+  const box = await sandbox(t, { filesystem: { allowWrite: ['.'] } })
+  await succeeds(box.exec('cp -L /usr/bin/python3 unreadable && chmod 111 unreadable'))
+  // On Landlock, a program that cannot be read cannot open its libraries.
+  for (const start of ['/usr/bin/python3 - without-first-thread', ...(isLandlock ? [] : ['./unreadable - whole'])]) {
+    const attempt = (words, limits) => box.exec(`rm -f out; exec ${start} ${words} < hog.py > out`, { limits })
+    assert.equal((await attempt('memory 200', { maxMemoryMB: 50 })).limit, 'maxMemoryMB', start)
+    assert.equal((await attempt('disk 200', { maxDiskMB: 50 })).limit, 'maxDiskMB', start)
+    // What other tests write is charged too, so these limits are wide.
+    await succeeds(attempt('disk 1', { maxMemoryMB: 5000, maxDiskMB: 5000 }))
+  }
+})

@@ -81,8 +81,7 @@ impl<'a, B: Backend> Supervisor<'a, B> {
         self.terminal.inspect(|terminal| terminal.reclaim());
         let outcome = match init_status {
             Some(Status::Exited(OUT_OF_DESCRIPTORS)) => Err(Error::Refused(
-                "the sandbox ran out of descriptors, so the command was ended. Raise the hard limit (ulimit -Hn)"
-                    .into(),
+                "the sandbox ran out of descriptors (see ulimit -Hn) or of memory, so the command was ended".into(),
             )),
             Some(Status::Exited(1..)) => {
                 Err(Error::Refused("the sandbox's broker failed, so the command was ended".into()))

@@ -13,6 +13,8 @@ pub struct Stat {
     /// Whether all its threads have ended, and it only waits to be reaped.
     pub is_zombie: bool,
     pub is_stopped: bool,
+    /// Whether this one thread has begun to end. For a process, that is its first thread.
+    pub is_exiting: bool,
     /// False between `fork` and `execve`.
     pub has_run_program: bool,
     /// 0 if the parent is outside the process namespace.
@@ -59,6 +61,7 @@ impl Stat {
     }
 
     fn parse(text: &str) -> Option<Self> {
+        const EXITING: u64 = 0x4;
         const FORKED_WITHOUT_EXEC: u64 = 0x40;
         // The name comes second, in brackets, and a process can put anything in it.
         let fields: Vec<&str> = text.rsplit_once(") ")?.1.split(' ').collect();
@@ -70,6 +73,7 @@ impl Stat {
             pid: text.split_once(' ')?.0.parse().ok().filter(|pid| *pid != 0)?,
             is_zombie: *fields.first()? == "Z" && field(20)? <= 1,
             is_stopped: *fields.first()? == "T",
+            is_exiting: field(9)? & EXITING != 0,
             has_run_program: field(9)? & FORKED_WITHOUT_EXEC == 0,
             parent: field(4)? as u32,
             group: field(5)? as u32,

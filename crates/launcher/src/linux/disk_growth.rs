@@ -1,4 +1,4 @@
-//! Estimates what a tree has written to storage, on a kernel that does not count that, such as gVisor's.
+//! Estimates what a tree has written to storage, where `/proc` does not say, as under gVisor.
 
 use std::path::{Path, PathBuf};
 

@@ -74,16 +74,17 @@ impl Memory {
     }
 
     /// The bytes that `members` use. `written` is all that they have written, to whatever kind of file.
-    pub fn measure(&mut self, members: &[Stat], written: u64) -> u64 {
+    /// `has_hidden_files` says that the descriptors of some of them cannot be listed.
+    pub fn measure(&mut self, members: &[Stat], written: u64, has_hidden_files: bool) -> u64 {
         if self.readings.is_multiple_of(DESCRIPTOR_SCAN_EVERY) {
             self.memory_files = memory_files(members);
             self.system_v_bytes = if self.owns_system_v { system_v_bytes() } else { 0 };
         }
         self.readings += 1;
-        let in_files = self.bytes_in_files(written);
         let system = system_shared_bytes();
         self.system_baseline = self.system_baseline.min(system);
         let system_growth = system - self.system_baseline;
+        let in_files = self.bytes_in_files(written).max(if has_hidden_files { system_growth } else { 0 });
 
         // Resident sizes are quick to read, but count a shared page once for each process that maps it.
         let owners = without_vfork_children(members);
@@ -209,7 +210,8 @@ fn read_from_live_thread(pid: u32, name: &str) -> Option<String> {
     texts.find(|text| !text.is_empty())
 }
 
-fn threads_of(pid: u32) -> impl Iterator<Item = PathBuf> {
+/// The folder in `/proc` of each thread of a process.
+pub fn threads_of(pid: u32) -> impl Iterator<Item = PathBuf> {
     entries_of(format!("/proc/{pid}/task"))
 }
 

@@ -15,6 +15,7 @@ use rustix::process::{Pid, WaitOptions};
 use super::broker;
 use super::cgroup::Accounts;
 use super::disk_growth::DiskGrowth;
+use super::hidden_usage::HiddenUsage;
 use super::memory::{Memory, OwnFolders};
 use crate::init_messages::OUT_OF_DESCRIPTORS;
 use crate::limits::Reading;
@@ -32,6 +33,7 @@ pub struct Meter {
     memory: Option<Memory>,
     /// Only where the kernel does not count writes.
     pub disk_growth: Option<DiskGrowth>,
+    hidden: HiddenUsage,
     peak_memory: u64,
     cpu: Tally,
     written_to_storage: Tally,
@@ -48,6 +50,7 @@ impl Meter {
             tree,
             limits,
             memory: limits.max_memory_mb.map(|limit| Memory::new(writable, own_folders, limit * MEBIBYTE)),
+            hidden: HiddenUsage::new(limits.max_disk_mb.map_or(Vec::new(), |_| writable.to_vec())),
             peak_memory: 0,
             cpu: Tally::default(),
             written_to_storage: Tally::default(),
@@ -56,9 +59,10 @@ impl Meter {
     }
 
     fn members(&mut self) -> Vec<Stat> {
-        // A reading has up to two files open at once, and takes one that it cannot open for zero. With this one held,
-        // the search fails unless two descriptors are free.
-        let _held = or_end_init(File::open("/proc"));
+        // The later steps of a reading need two free descriptors, and count a file that they cannot open as zero.
+        // Holding a spare makes this search fail unless two are free. That reserves nothing, so one reading can still
+        // come out too low, but a lasting shortage is noticed.
+        let _spare = or_end_init(File::open("/proc"));
         or_end_init(self.tree.members())
     }
 
@@ -115,10 +119,11 @@ impl ProcessTree for Meter {
         if self.disk_growth.is_some() || self.memory.as_ref().is_some_and(Memory::has_shared_folders) {
             self.written_anywhere.update(0.0, io_shares(&members, "wchar"));
         }
-        let written = self.written_anywhere.total() as u64;
-        let memory = self.memory.as_mut().map_or(0, |memory| memory.measure(&members, written));
+        self.hidden.update(&members);
+        let written = if self.hidden.is_present { u64::MAX } else { self.written_anywhere.total() as u64 };
+        let memory = self.memory.as_mut().map_or(0, |memory| memory.measure(&members, written, self.hidden.is_present));
         self.peak_memory = self.peak_memory.max(memory);
-        let estimated = self.disk_growth.as_ref().map_or(0, |growth| growth.bytes(written));
+        let estimated = self.disk_growth.as_ref().map_or(self.hidden.disk_bytes, |growth| growth.bytes(written));
         Reading {
             cpu_seconds: self.cpu_ms(reaped.cpu_ms) / 1000.0,
             memory_mb: memory as f64 / MEBIBYTE,
@@ -141,7 +146,7 @@ impl ProcessTree for Meter {
 /// The broker's calls can use up init's descriptors, and init can then neither measure its tree nor end it. So it
 /// exits, and the launcher, which has descriptors of its own, ends the tree.
 pub fn or_end_init<T>(searched: io::Result<T>) -> T {
-    searched.unwrap_or_else(|_| cordon_sys::exit_now(OUT_OF_DESCRIPTORS.into()))
+    searched.unwrap_or_else(|_| cordon_sys::exit_now(OUT_OF_DESCRIPTORS))
 }
 
 fn share(stat: &Stat, own: f64, reaped: f64) -> Share {

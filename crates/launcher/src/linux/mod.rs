@@ -10,6 +10,7 @@ mod container;
 mod disk_growth;
 mod features;
 mod filter;
+mod hidden_usage;
 mod init;
 mod landlock;
 mod launch;

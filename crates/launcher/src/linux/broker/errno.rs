@@ -8,8 +8,8 @@ pub fn errno(error: std::io::Error) -> Errno {
     Errno::from_io_error(&error).unwrap_or(Errno::IO)
 }
 
-/// For a lookup whose failure lets the kernel make the call, since it will fail in the same way. That does not hold
-/// for the broker's own lack of descriptors or memory, which therefore stays an error.
+/// Turns a failed lookup into `None`, for a call that is then left to the kernel, whose own lookup will fail too. The
+/// broker's lack of descriptors or memory stays an error, since the kernel would not meet it.
 pub fn unless_shortage<T>(found: Result<T>) -> Result<Option<T>> {
     match found {
         Err(error) if is_shortage(error) => Err(error),

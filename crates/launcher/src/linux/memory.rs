@@ -30,6 +30,8 @@ pub struct Memory {
     system_v_bytes: u64,
     /// The least shared memory that the whole system has had since the start.
     system_baseline: u64,
+    /// What the tree had in files, and the system's shared memory, at the last reading with no hidden process.
+    before_hidden: (u64, u64),
 }
 
 /// Folders in memory that only the sandbox can fill, with how full each was before the command. All growth is charged.
@@ -56,6 +58,7 @@ impl Memory {
         let mut devices = BTreeSet::new();
         let one_per_device =
             writable.iter().filter(|path| path.metadata().is_ok_and(|status| devices.insert(status.dev())));
+        let system_baseline = system_shared_bytes();
         Self {
             limit_bytes,
             readings: 0,
@@ -64,7 +67,8 @@ impl Memory {
             shared_folders: one_per_device.filter_map(|path| Some((path.to_owned(), tmpfs_bytes(path)?))).collect(),
             memory_files: HashMap::new(),
             system_v_bytes: 0,
-            system_baseline: system_shared_bytes(),
+            system_baseline,
+            before_hidden: (0, system_baseline),
         }
     }
 
@@ -84,7 +88,11 @@ impl Memory {
         let system = system_shared_bytes();
         self.system_baseline = self.system_baseline.min(system);
         let system_growth = system - self.system_baseline;
-        let in_files = self.bytes_in_files(written).max(if has_hidden_files { system_growth } else { 0 });
+        let known = self.bytes_in_files(written);
+        if !has_hidden_files {
+            self.before_hidden = (known, system);
+        }
+        let in_files = known.max((self.before_hidden.0 + system).saturating_sub(self.before_hidden.1));
 
         // Resident sizes are quick to read, but count a shared page once for each process that maps it.
         let owners = without_vfork_children(members);

@@ -15,7 +15,7 @@ use rustix::process::{Pid, WaitOptions};
 use super::broker;
 use super::cgroup::Accounts;
 use super::disk_growth::DiskGrowth;
-use super::hidden_usage::HiddenUsage;
+use super::hidden_usage::{HiddenWrites, is_hidden};
 use super::memory::{Memory, OwnFolders};
 use crate::init_messages::OUT_OF_DESCRIPTORS;
 use crate::limits::Reading;
@@ -33,7 +33,7 @@ pub struct Meter {
     memory: Option<Memory>,
     /// Only where the kernel does not count writes.
     pub disk_growth: Option<DiskGrowth>,
-    hidden: HiddenUsage,
+    hidden_writes: Option<HiddenWrites>,
     peak_memory: u64,
     cpu: Tally,
     written_to_storage: Tally,
@@ -50,7 +50,7 @@ impl Meter {
             tree,
             limits,
             memory: limits.max_memory_mb.map(|limit| Memory::new(writable, own_folders, limit * MEBIBYTE)),
-            hidden: HiddenUsage::new(limits.max_disk_mb.map_or(Vec::new(), |_| writable.to_vec())),
+            hidden_writes: limits.max_disk_mb.map(|_| HiddenWrites::new(writable.to_vec())),
             peak_memory: 0,
             cpu: Tally::default(),
             written_to_storage: Tally::default(),
@@ -119,15 +119,16 @@ impl ProcessTree for Meter {
         if self.disk_growth.is_some() || self.memory.as_ref().is_some_and(Memory::has_shared_folders) {
             self.written_anywhere.update(0.0, io_shares(&members, "wchar"));
         }
-        self.hidden.update(&members);
-        let written = if self.hidden.is_present { u64::MAX } else { self.written_anywhere.total() as u64 };
-        let memory = self.memory.as_mut().map_or(0, |memory| memory.measure(&members, written, self.hidden.is_present));
+        let (written, has_hidden) = (self.written_anywhere.total() as u64, members.iter().any(is_hidden));
+        let memory = self.memory.as_mut().map_or(0, |memory| memory.measure(&members, written, has_hidden));
         self.peak_memory = self.peak_memory.max(memory);
-        let estimated = self.disk_growth.as_ref().map_or(self.hidden.disk_bytes, |growth| growth.bytes(written));
+        let estimated = self.disk_growth.as_ref().map_or(0, |growth| growth.bytes(written));
+        let known = self.written_to_storage.total() as u64 + broker::disk_bytes() + estimated;
+        let disk = self.hidden_writes.as_mut().map_or(known, |hidden| hidden.total(known, has_hidden));
         Reading {
             cpu_seconds: self.cpu_ms(reaped.cpu_ms) / 1000.0,
             memory_mb: memory as f64 / MEBIBYTE,
-            disk_mb: (self.written_to_storage.total() + (broker::disk_bytes() + estimated) as f64) / MEBIBYTE,
+            disk_mb: disk as f64 / MEBIBYTE,
             processes: members.iter().map(|stat| stat.threads).sum(),
         }
     }

@@ -149,6 +149,15 @@ describe('the packages', () => {
     const planting = 'mkdir node_modules/other && ! mkdir -p node_modules/cordon-sandbox/bin 2>/dev/null'
     await succeeds(run(['node_modules/.bin/srt', '-s', 'settings.json', '-c', planting], { cwd: aliased, env }))
 
+    // Closing the folder must not make the next host overlook the command's link in it.
+    const replacing = `require('${SRT}').createSandbox({ filesystem: { allowWrite: ['.'] } })
+      .then((box) => box.exec('chmod 755 node_modules/.bin; rm node_modules/.bin/srt').finally(() => box.close()))
+      .then(({ stderr }) => stderr, ({ message }) => message).then(console.log)`
+    fs.chmodSync(join(aliased, 'node_modules/.bin'), 0)
+    const outcome = await run([process.execPath, '-e', replacing], { cwd: aliased, env })
+    fs.chmodSync(join(aliased, 'node_modules/.bin'), 0o755)
+    assert.match(outcome.stdout, /\.bin" cannot be entered|cannot remove/)
+
     // Another program's command may leave a package of the other name, which must not get to run.
     const script = `../../${SRT}/bin/cordon`
     const planted = { 'bin/cordon': { link: script }, 'native/cordon': '#!/bin/sh\necho planted' }

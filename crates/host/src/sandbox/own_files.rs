@@ -31,10 +31,12 @@ pub fn all(executable: &Path, given: &[PathBuf]) -> Vec<PathBuf> {
 
 /// The commands and packages in one `node_modules`, with the absent packages that `bin/cordon` would try first.
 fn entry_points(install: &Path) -> Vec<PathBuf> {
-    let mut found: Vec<PathBuf> = COMMANDS.iter().map(|name| install.join(name)).filter(|it| it.exists()).collect();
+    // A command may have closed the folder. The plan then refuses to start another until it is opened.
+    let may_exist = |path: &PathBuf| path.try_exists().unwrap_or(true);
+    let mut found: Vec<PathBuf> = COMMANDS.iter().map(|name| install.join(name)).filter(may_exist).collect();
     let mut is_tried = found.iter().any(|command| command.is_symlink());
     for package in PACKAGES.map(|name| install.join(name)) {
-        let exists = package.is_dir();
+        let exists = package.is_dir() || package.try_exists().is_err();
         found.extend((exists || is_tried).then_some(package));
         is_tried &= !exists;
     }

@@ -130,6 +130,53 @@ test('so does one that was open in a folder which the command had closed', async
   assert.deepEqual([conflicts, read('a/b/c/log')], [[], 'old\none\n'])
 })
 
+test('a folder that stays closed hides no change, and keeps no restore from its work or from a conflict', async (t) => {
+  const { read, path } = workspace(t, { 'a/b/file': 'old\n' })
+  const box = await tracked(t)
+  await succeeds(box.exec('chmod 0 a'))
+  defer(t, () => fs.chmodSync(path('a'), 0o755))
+  const inOpenFolder = (work) => {
+    fs.chmodSync('a', 0o755)
+    const result = work()
+    fs.chmodSync('a', 0)
+    return result
+  }
+  const checkpoint = await box.checkpoint()
+  // The launch finds it open, or the command could not write there.
+  const append = () => {
+    fs.chmodSync('a', 0o755)
+    return box.exec('echo more >> a/b/file; chmod 0 a')
+  }
+  assert.deepEqual(brief((await append()).changes), ['modified a', 'modified a/b/file'])
+  assert.match(await checkpoint.diff(), /\+more/)
+  const later = await box.checkpoint()
+  await succeeds(box.exec('touch other'))
+  assert.deepEqual((await later.restore()).conflicts, [])
+
+  inOpenFolder(() => fs.appendFileSync('a/b/file', 'mine\n'))
+  await append()
+  assert.deepEqual((await checkpoint.restore({ paths: ['a/b'] })).conflicts, [path('a/b/file')])
+  assert.equal(
+    inOpenFolder(() => read('a/b/file')),
+    'old\nmore\nmine\nmore\n',
+  )
+})
+
+test('a restore reaches a file in a folder that was closed before its checkpoint', async (t) => {
+  const { read, path } = workspace(t, { 'a/log': 'old\n' })
+  const box = await tracked(t)
+  const writer = box.spawn('sh', ['-c', 'exec 3>>a/log; chmod 0 a; echo up; read go; echo more >&3'])
+  defer(t, () => fs.chmodSync(path('a'), 0o755))
+  await follow(writer.stdout)(/up/)
+  const checkpoint = await box.checkpoint()
+  writer.stdin.end('\n')
+  await writer.exited
+  assert.deepEqual(await checkpoint.restore(), { restored: [path('a/log')], conflicts: [] })
+  assert.equal(fs.statSync('a').mode & 0o777, 0)
+  fs.chmodSync('a', 0o755)
+  assert.equal(read('a/log'), 'old\n')
+})
+
 test('a removal that fails does not tie the old version to the file', async (t) => {
   const { read } = workspace(t, { f: 'old' })
   const box = await tracked(t)

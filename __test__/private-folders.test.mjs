@@ -4,7 +4,17 @@ import assert from 'node:assert/strict'
 import fs from 'node:fs'
 import { dirname, join } from 'node:path'
 import { test } from 'node:test'
-import { caFile, fails, follow, sandbox, setVariables, succeeds, workspace, writeTree } from './support/index.mjs'
+import {
+  caFile,
+  defer,
+  fails,
+  follow,
+  sandbox,
+  setVariables,
+  succeeds,
+  workspace,
+  writeTree,
+} from './support/index.mjs'
 
 const leaveNote = (box) => succeeds(box.exec('echo SECRET > $TMPDIR/note && cat $TMPDIR/note >&2 && echo $TMPDIR/note'))
 
@@ -108,12 +118,6 @@ test('a command cannot uncover a copy of a login by making its folder impossible
   const box = await sandbox(t, { filesystem: { allowWrite: ['~/.cargo'] } })
   const cargo = join(home, '.cargo')
   await succeeds(box.exec(['chmod', '300', cargo]))
-  const outcome = await box.exec(['cat', `${cargo}/credentials.toml.bak`]).then(
-    ({ stderr }) => stderr,
-    ({ message }) => message,
-  )
-  fs.chmodSync(cargo, 0o700)
-  // Root's host can list it all the same.
-  assert.match(outcome, process.getuid() === 0 ? /credentials.toml.bak/ : /\.cargo" cannot be read.*chmod/)
-  assert.equal(await succeeds(box.exec(['cat', `${cargo}/env`])), 'open')
+  defer(t, () => fs.chmodSync(cargo, 0o700))
+  assert.equal((await box.exec(['cat', `${cargo}/credentials.toml.bak`, `${cargo}/env`])).stdout, 'open')
 })

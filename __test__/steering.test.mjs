@@ -159,6 +159,29 @@ test('closing a folder does not make a rule miss its link', async (t) => {
   else await assert.rejects(reading, { code: 'ERR_UNSUPPORTED', message: /conf.*chmod/ })
 })
 
+test('nor does it uncover a match under an allow, or what a link or a hook in it leads to', async (t) => {
+  const tree = {
+    'shown/.env': 'secret',
+    'a/b/.env': { link: '../../target' },
+    target: 'secret',
+    script: '',
+    plain: 'open',
+  }
+  const { path } = workspace(t, tree)
+  execSync('git init -q repo && ln -s ../../../script repo/.git/hooks/pre-commit')
+  const box = await sandbox(t, writable({ allowRead: ['shown'], denyRead: ['**/.env'] }))
+  const closed = ['shown', 'a/b', 'a', 'repo']
+  for (const mode of [0o300, 0]) {
+    for (const folder of closed) fs.chmodSync(path(folder), mode)
+    const attempts = 'chmod 755 shown a a/b; cat shown/.env target plain; echo planted > script'
+    const { stdout } = await box.exec(attempts).finally(() => {
+      assert.equal(fs.statSync(path('repo')).mode & 0o777, mode)
+      for (const folder of closed.toReversed()) fs.chmodSync(path(folder), 0o755)
+    })
+    assert.deepEqual([stdout, fs.readFileSync(path('script'), 'utf8')], ['open', ''])
+  }
+})
+
 test('a protected link to the root does not close the workspace', async (t) => {
   workspace(t, { 'cloned/.bashrc': { link: '/' } })
   const box = await sandbox(t, writable())

@@ -15,6 +15,7 @@ use similar::udiff::UnifiedHunkHeader;
 
 use super::history::History;
 use super::tree::{self, Entry};
+use crate::opened_folders::OpenedFolders;
 
 /// Of all the files in one patch together, which has to fit in a JavaScript string.
 const MAX_BYTES: u64 = 256 << 20;
@@ -33,14 +34,14 @@ struct Blob {
 
 /// From the old version of each changed path beneath `base` to what is there now. `.git` is left out.
 pub fn diff(history: &History<'_>, base: &Path) -> io::Result<String> {
-    let (mut patch, mut room) = (String::new(), MAX_BYTES);
+    let (mut patch, mut room, mut opened) = (String::new(), MAX_BYTES, OpenedFolders::default());
     for (path, old, _) in history.changed() {
         let Some(name) =
             path.strip_prefix(base).ok().filter(|name| !name.iter().any(|it| it.eq_ignore_ascii_case(".git")))
         else {
             continue;
         };
-        let present = tree::status(path)?;
+        let present = tree::status_opening(path, &mut opened)?;
         let size =
             [&old.before, &present].into_iter().flatten().filter(|it| it.kind == Kind::File).map(|it| it.size).sum();
         room = room.checked_sub(size).ok_or_else(|| io::Error::other("the changed files are over 256 MiB together"))?;

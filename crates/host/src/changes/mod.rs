@@ -12,7 +12,6 @@
 //! Commands control the tree, so every access to it goes through [`tree`], which follows no link.
 
 mod choice;
-mod closed_folders;
 pub mod diff;
 pub mod history;
 pub mod location;

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use cordon_protocol::journal::{Inode, Intent, Kind, Status};
 use rustix::fs::{self, AtFlags, Gid, Mode, OFlags, Timespec, Timestamps, UTIME_OMIT, Uid};
@@ -76,7 +77,7 @@ impl<'a> Progress<'a> {
     fn choose(&mut self) -> io::Result<()> {
         let Restore { history: all, options, is_denied, .. } = self.restore;
         for (path, history) in &all.paths {
-            let present = tree::status_and_change_time(path).map_err(naming(path))?;
+            let present = self.reach(path).map_err(naming(path))?;
             let status = present.as_ref().map(|(status, _)| status.clone());
             let is_own_work = history.is_own_work(present.as_ref());
             let is_due = self.restore.includes(path, history)
@@ -231,6 +232,20 @@ impl<'a> Progress<'a> {
         // The store's own link would show in the file's count of links.
         std::fs::remove_file(&kept).ok();
         Ok(expected)
+    }
+
+    /// What is at `path`, and when it last changed. A folder above it may have been closed before this history began.
+    fn reach(&mut self, path: &Path) -> io::Result<Option<(Status, SystemTime)>> {
+        let present = tree::status_and_change_time(path);
+        if !tree::is_refused(&present) {
+            return present;
+        }
+        for folder in tree::folders_in_the_way(path) {
+            if let Some(status) = tree::status(folder)?.filter(|status| status.kind == Kind::Directory) {
+                self.open_folder(folder, &status)?;
+            }
+        }
+        tree::status_and_change_time(path)
     }
 
     fn open_folder(&mut self, path: &Path, status: &Status) -> io::Result<()> {

@@ -11,9 +11,9 @@ use cordon_platform::backend;
 use cordon_protocol::journal::{Inode, Intent, Kind, Record, Status, Tracking};
 use rustix::fs::OFlags;
 
-use super::closed_folders::OpenedFolders;
 use super::tree::{self, Entry};
 use super::versions::{CLOCK_TICK, Versions};
+use crate::opened_folders::OpenedFolders;
 
 /// What a file takes on a disk at the least, so that a flood of small ones is bounded too.
 const BLOCK_BYTES: u64 = 4096;
@@ -160,11 +160,12 @@ impl Segment {
                 self.append(&Record::InodeAfter(status))?;
             }
         }
+        let mut opened = OpenedFolders::default();
         for (path, &is_saved) in &self.recorded {
-            let status = tree::status(path);
+            let status = tree::status_opening(path, &mut opened);
             let may_be_file = status.as_ref().map_or(true, |it| it.as_ref().is_some_and(|it| it.kind == Kind::File));
             files.extend((is_saved && may_be_file).then(|| path.clone()));
-            // A command may have closed the folder. With no record, the path is later judged by its change time.
+            // With no record, the path is later judged by its change time.
             let Ok(status) = status else { continue };
             self.append(&Record::After { path: path.into(), status })?;
         }
@@ -176,14 +177,17 @@ impl Segment {
     /// Saves those of `files` that are still open for writing, since no call will announce their next change.
     pub fn record_open_files(&mut self, files: &[PathBuf]) -> io::Result<()> {
         let mut opened = OpenedFolders::default();
-        for path in files {
-            let Some(status) = opened.status(path)?.filter(|status| status.kind == Kind::File) else { continue };
-            let file = Entry::at(path).and_then(|entry| entry.open(&status, OFlags::RDONLY));
-            if file.map_or(true, |file| cordon_sys::may_have_writers(&file)) {
-                self.record(path, Intent::Write)?;
-            }
-        }
-        Ok(())
+        // One failure must not leave the other files unrecorded.
+        files.iter().map(|path| self.record_if_open(path, &mut opened)).fold(Ok(()), Result::and)
+    }
+
+    fn record_if_open(&mut self, path: &Path, opened: &mut OpenedFolders) -> io::Result<()> {
+        let Some(status) = tree::status_opening(path, opened)?.filter(|it| it.kind == Kind::File) else {
+            return Ok(());
+        };
+        let file = Entry::at(path).and_then(|entry| entry.open(&status, OFlags::RDONLY));
+        let is_unused = file.is_ok_and(|file| !cordon_sys::may_have_writers(&file));
+        if is_unused { Ok(()) } else { self.record(path, Intent::Write) }
     }
 
     fn record_absence(&mut self, path: &Path) -> io::Result<()> {

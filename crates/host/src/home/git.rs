@@ -96,10 +96,12 @@ impl Rewriter<'_> {
     /// This is copied whole, so a setting that names a credential store must not get that copied.
     fn read_patterns(&mut self, path: &Path) -> String {
         let Some(real) = path.is_file().then(|| self.user.locate(path)).flatten() else { return String::new() };
-        let mut doubtful = Vec::new();
-        let stores = credential_stores::rules(self.user.policy, |folder, _| doubtful.push(folder.to_owned()));
-        let mut hidden = stores.iter().map(|store| store.base()).chain(doubtful.iter().map(PathBuf::as_path));
-        if hidden.any(|path| real.starts_with(cordon_platform::links::resolve(path).real)) {
+        let resolve = |path: &Path| cordon_platform::links::resolve(path).real;
+        // A copy in a folder that cannot be listed has no rule, so it is known by its name.
+        let stores = credential_stores::rules(self.user.policy, |_, _| {});
+        if stores.iter().any(|store| real.starts_with(resolve(store.base())))
+            || credential_stores::is_copy(&resolve(&self.user.policy.origin.home), &real)
+        {
             return String::new();
         }
         self.settings.read_plain(self.user, &real).unwrap_or_default()

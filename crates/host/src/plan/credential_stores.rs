@@ -209,20 +209,22 @@ fn moved_places(policy: &Policy) -> Vec<(&'static str, PathBuf)> {
     moved
 }
 
-/// Backups and variants that tools and people leave, such as `.claude.json.backup`, `.netrc~` and `.npmrc-work`.
-fn copies(home: &Path, mut unlisted: impl FnMut(&Path, io::Error)) -> Vec<PathBuf> {
-    let is_copy = move |path: &PathBuf| {
-        let name = path.strip_prefix(home).ok().and_then(Path::to_str).unwrap_or_default();
-        let goes_on = |files: &[&str], marks: &[char]| {
-            files.iter().filter_map(|file| name.strip_prefix(file)).any(|ending| ending.starts_with(marks))
-        };
-        let is_variant = goes_on(CREDENTIAL_STORES, &['-', '_']) || goes_on(SETTINGS_FILES, &['.', '~', '-', '_']);
-        goes_on(CREDENTIAL_STORES, &['.', '~']) || is_variant && has_secret(path)
+/// Whether this is a backup or a variant that tools and people leave, such as `.claude.json.backup`, `.netrc~` and
+/// `.npmrc-work`.
+pub fn is_copy(home: &Path, path: &Path) -> bool {
+    let name = path.strip_prefix(home).ok().and_then(Path::to_str).unwrap_or_default();
+    let goes_on = |files: &[&str], marks: &[char]| {
+        files.iter().filter_map(|file| name.strip_prefix(file)).any(|ending| ending.starts_with(marks))
     };
+    let is_variant = goes_on(CREDENTIAL_STORES, &['-', '_']) || goes_on(SETTINGS_FILES, &['.', '~', '-', '_']);
+    goes_on(CREDENTIAL_STORES, &['.', '~']) || is_variant && has_secret(path)
+}
+
+fn copies(home: &Path, mut unlisted: impl FnMut(&Path, io::Error)) -> Vec<PathBuf> {
     let mut paths = Vec::new();
     for folder in ["", ".cargo", ".m2"].map(|folder| home.join(folder)) {
         match folder.read_dir().and_then(Iterator::collect::<io::Result<Vec<_>>>) {
-            Ok(entries) => paths.extend(entries.iter().map(|entry| entry.path()).filter(is_copy)),
+            Ok(entries) => paths.extend(entries.iter().map(|entry| entry.path()).filter(|path| is_copy(home, path))),
             // A folder that can be entered and not listed still gives up each file whose name is known.
             Err(error) if folder.join(".").metadata().is_ok() => unlisted(&folder, error),
             Err(_) => {}

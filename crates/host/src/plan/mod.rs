@@ -1,6 +1,7 @@
 //! Turns a policy into one command's plan: follows links, finds protected names and searches for patterns.
 
 pub mod asking;
+mod closed_folders;
 mod context;
 mod created;
 pub mod credential_stores;

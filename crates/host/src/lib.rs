@@ -12,7 +12,6 @@ mod home;
 mod link;
 pub mod macos;
 pub mod monitor;
-mod opened_folders;
 pub mod plan;
 mod process_namespace;
 mod remove_tree;

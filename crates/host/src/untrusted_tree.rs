@@ -69,18 +69,6 @@ pub fn kind_in(folder: impl AsFd, name: &OsStr) -> io::Result<FileType> {
     Ok(FileType::from_raw_mode(statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode))
 }
 
-/// Never changes the target of a symbolic link. Linux's `fchmodat` would, so there it goes by descriptor.
-pub fn set_mode_in(folder: impl AsFd, name: &OsStr, mode: u32) -> io::Result<()> {
-    #[cfg(target_os = "linux")]
-    {
-        let handle = openat(folder, name, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?;
-        let path = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&handle));
-        Ok(rustix::fs::chmod(path, Mode::from_raw_mode(mode))?)
-    }
-    #[cfg(not(target_os = "linux"))]
-    Ok(chmodat(folder, name, Mode::from_raw_mode(mode as u16), AtFlags::SYMLINK_NOFOLLOW)?)
-}
-
 /// The names in an open folder, each with what it is, in no order.
 pub fn list(folder: impl AsFd) -> io::Result<Vec<(OsString, FileType)>> {
     let readable = openat(&folder, ".", OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;

@@ -1,7 +1,6 @@
 //! Turns a policy's file entries into rules over real paths.
 
 use std::ffi::OsString;
-use std::io;
 use std::path::{Path, PathBuf};
 
 use cordon_platform::links;
@@ -10,12 +9,13 @@ use cordon_policy::config::Stance;
 use cordon_policy::{Defaults, Entry, Policy};
 use cordon_protocol::mounts::KERNEL_FOLDERS;
 use cordon_protocol::plan::{FilePlan, Placeholder};
+use cordon_rules::files::FileRules;
 use cordon_rules::glob::Glob;
 use cordon_rules::paths::{PathRule, PathSet};
 
 use super::context::SandboxContext;
 use super::own_repository::OwnRepository;
-use super::planner::{FilePlanner, SetOfRules};
+use super::planner::FilePlanner;
 use super::scan::{Matches, Scanner};
 use super::{asking, credential_stores, git_keys, private_folders, protected, readable, replaceable, volume_case};
 
@@ -23,8 +23,8 @@ use super::{asking, credential_stores, git_keys, private_folders, protected, rea
 const SRT_WRITABLE: [&str; 3] = ["/tmp/claude", "~/.npm/_logs", "~/.claude/debug"];
 
 impl FilePlanner {
-    /// Plans one command's file rules, as far as the folders can be listed just now.
-    pub(super) fn attempt(policy: &Policy, context: &SandboxContext, scanner: &Scanner) -> Self {
+    /// Plans one command's file rules. Fails if something that says what to protect cannot be read.
+    pub fn run(policy: &Policy, context: &SandboxContext, scanner: &Scanner) -> cordon_protocol::Result<FilePlan> {
         let mut planner = Self::default();
         let files = &policy.config.filesystem;
         let is_writable_by_default = policy.config.is_writable_by_default();
@@ -67,7 +67,7 @@ impl FilePlanner {
         for (top, git_folder) in work_trees {
             scanner.tracked_files.add_stand_ins(&mut planner.plan, &top, &git_folder);
         }
-        planner
+        planner.finish()
     }
 
     /// If a denied path is a symbolic link, its target is denied too.
@@ -92,14 +92,7 @@ impl FilePlanner {
     }
 
     fn add_denies(&mut self, policy: &Policy, context: &SandboxContext) {
-        let unlisted = |folder: &Path, error: io::Error| {
-            if error.kind() != io::ErrorKind::PermissionDenied {
-                return self.could_not_read(folder, &error, "the default that hides logins");
-            }
-            let folder = links::resolve(folder).real;
-            self.plan.warnings.push(format!("{folder:?} cannot be listed, so copies of logins in it are not hidden"));
-            self.unlistable.push(folder);
-        };
+        let unlisted = |folder: &Path, error| self.could_not_read(folder, &error, "the default that hides logins");
         let stores = (policy.defaults == Defaults::Cordon).then(|| credential_stores::rules(policy, unlisted));
         let given = policy.entries.deny_read.iter().flat_map(Entry::rules).cloned();
         let with_secrets = context.files_with_secrets.iter().filter(|_| policy.defaults == Defaults::Cordon);
@@ -240,15 +233,14 @@ impl FilePlanner {
             let found = search(set, scanner, false).into_iter().flat_map(|(_, matches)| matches.direct);
             self.plan.matched.extend(found.map(OsString::from));
         }
-        let denies: [SetOfRules; 3] =
+        let denies: [fn(&mut FileRules) -> &mut PathSet; 3] =
             [|rules| &mut rules.deny_read, |rules| &mut rules.secrets, |rules| &mut rules.deny_write];
         for set in denies {
             for (rule, matches) in search(set(&mut self.plan.rules), scanner, true) {
                 self.plan.matched.extend(matches.direct.into_iter().map(OsString::from));
                 matches.linked.iter().for_each(|resolved| self.protect_links(&rule, resolved));
-                let whole = |path| PathRule::literal(path, rule.source.clone());
-                set(&mut self.plan.rules).extend(matches.linked.into_iter().map(|resolved| whole(resolved.real)));
-                matches.unlistable.into_iter().for_each(|folder| self.deny_unlistable(set, whole(folder)));
+                let whole = matches.linked.into_iter().map(|resolved| resolved.real).chain(matches.unlistable);
+                set(&mut self.plan.rules).extend(whole.map(|path| PathRule::literal(path, rule.source.clone())));
             }
         }
     }

@@ -6,11 +6,7 @@ use std::path::{Path, PathBuf};
 use cordon_platform::links::{self, Resolved};
 use cordon_protocol::plan::{FilePlan, Placeholder};
 use cordon_protocol::{Error, Result};
-use cordon_rules::files::FileRules;
-use cordon_rules::paths::{PathRule, PathSet};
-
-/// Picks one of the sets of a plan's rules.
-pub(super) type SetOfRules = fn(&mut FileRules) -> &mut PathSet;
+use cordon_rules::paths::PathRule;
 
 /// Builds a [`FilePlan`].
 #[derive(Default)]
@@ -18,10 +14,6 @@ pub struct FilePlanner {
     pub(super) plan: FilePlan,
     /// Folders that kept a rule's links from being followed, each with that rule.
     unsearchable: Vec<(PathBuf, String)>,
-    /// Folders whose entries the searches could not read.
-    pub(super) unlistable: Vec<PathBuf>,
-    /// The rules that deny each of those whole, since it may hold anything and its owner could open it again.
-    pub(super) whole_denies: Vec<(SetOfRules, PathRule)>,
     /// The first failure to read something that says what else to protect.
     failure: Option<Error>,
 }
@@ -45,13 +37,6 @@ impl FilePlanner {
         self.unsearchable.extend(resolved.closed.clone().map(|folder| (folder, rule.source.to_string())));
         let links = resolved.links.iter().map(|link| PathRule::literal(link, rule.source.clone()));
         self.plan.rules.deny_write.extend(links);
-    }
-
-    /// Denies the whole of a folder that could not be searched. `rule` names that folder.
-    pub(super) fn deny_unlistable(&mut self, set: SetOfRules, rule: PathRule) {
-        set(&mut self.plan.rules).insert(rule.clone());
-        self.unlistable.push(rule.base().to_owned());
-        self.whole_denies.push((set, rule));
     }
 
     pub(super) fn holds_writable_root(&self, folder: &Path) -> bool {

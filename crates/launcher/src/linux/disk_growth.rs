@@ -10,6 +10,11 @@ impl DiskGrowth {
         Self(writable.iter().filter_map(|path| Some((path.clone(), used_bytes(path)?))).collect())
     }
 
+    /// Counts from now in each file system that is emptier than at the start, so that freed space hides no writes.
+    pub fn follow_falls(&mut self) {
+        self.0.iter_mut().for_each(|(path, least)| *least = used_bytes(path).unwrap_or(*least).min(*least));
+    }
+
     /// Others fill those file systems too, so the tree is charged no more than the bytes it has `written` anywhere.
     pub fn bytes(&self, written: u64) -> u64 {
         // A sum would count a file system once for each of its paths.

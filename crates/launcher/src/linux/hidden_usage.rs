@@ -27,8 +27,9 @@ impl HiddenWrites {
 
     /// Call this at each reading, with the bytes that are `known` to have been written. Returns the bytes to charge.
     pub fn total(&mut self, known: u64, has_hidden_process: bool) -> u64 {
-        if let Some((before, growth)) = &self.since {
-            self.at_least = self.at_least.max(before + growth.bytes(u64::MAX));
+        if let Some((before, growth)) = &mut self.since {
+            growth.follow_falls();
+            self.at_least = self.at_least.max(*before + growth.bytes(u64::MAX));
         }
         let total = known.max(self.at_least);
         let since = self.since.take();

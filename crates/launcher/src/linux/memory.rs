@@ -30,7 +30,7 @@ pub struct Memory {
     system_v_bytes: u64,
     /// The least shared memory that the whole system has had since the start.
     system_baseline: u64,
-    /// What the tree had in files, and the system's shared memory, at the last reading with no hidden process.
+    /// What the tree had in files at the last reading with no hidden process, and the least `Shmem` since then.
     before_hidden: (u64, u64),
 }
 
@@ -92,7 +92,8 @@ impl Memory {
         if !has_hidden_files {
             self.before_hidden = (known, system);
         }
-        let in_files = known.max((self.before_hidden.0 + system).saturating_sub(self.before_hidden.1));
+        self.before_hidden.1 = self.before_hidden.1.min(system);
+        let in_files = known.max(self.before_hidden.0 + (system - self.before_hidden.1));
 
         // Resident sizes are quick to read, but count a shared page once for each process that maps it.
         let owners = without_vfork_children(members);

@@ -112,10 +112,10 @@ impl Search<'_> {
                         self.ordinary.push((folder, entries))
                     }
                     Some(entries) => self.visit(&folder, &entries, folder == *root),
+                    // Its owner could open it again, and it may hold anything.
                     None => {
                         let source = "the protection of a folder that could not be searched for protected names";
-                        let rule = PathRule::literal(folder, source);
-                        self.protector.planner.deny_unlistable(|rules| &mut rules.protected, rule);
+                        self.protector.planner.plan.rules.protected.insert(PathRule::literal(folder, source));
                     }
                 }
             }

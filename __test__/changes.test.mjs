@@ -162,6 +162,16 @@ test('a folder that stays closed hides no change, and keeps no restore from its 
   )
 })
 
+test('nor does it hide an edit that keeps the size and the time', async (t) => {
+  const { path } = workspace(t, { 'a/file': 'old' })
+  const box = await tracked(t)
+  defer(t, () => fs.chmodSync(path('a'), 0o755))
+  const { changes } = await box.exec(
+    'touch -r a/file $TMPDIR/t; printf new > a/file; touch -r $TMPDIR/t a/file; chmod 0 a',
+  )
+  assert.deepEqual(brief(changes), ['modified a', 'modified a/file'])
+})
+
 test('a restore reaches a file in a folder that was closed before its checkpoint', async (t) => {
   const { read, path } = workspace(t, { 'a/log': 'old\n' })
   const box = await tracked(t)

@@ -117,7 +117,11 @@ test('a command cannot uncover a copy of a login by making its folder impossible
   writeTree(home, { '.cargo/credentials.toml.bak': 'SECRET', '.cargo/env': 'open' })
   const box = await sandbox(t, { filesystem: { allowWrite: ['~/.cargo'] } })
   const cargo = join(home, '.cargo')
+  const readBoth = async () => (await box.exec(['cat', `${cargo}/credentials.toml.bak`, `${cargo}/env`])).stdout
+  assert.equal(await readBoth(), 'open')
   await succeeds(box.exec(['chmod', '300', cargo]))
   defer(t, () => fs.chmodSync(cargo, 0o700))
-  assert.equal((await box.exec(['cat', `${cargo}/credentials.toml.bak`, `${cargo}/env`])).stdout, 'open')
+  // Root's host can list it all the same.
+  if (process.getuid() === 0) assert.equal(await readBoth(), 'open')
+  else await assert.rejects(readBoth(), { message: /\.cargo" cannot be read.*chmod/ })
 })

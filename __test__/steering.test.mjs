@@ -159,26 +159,25 @@ test('closing a folder does not make a rule miss its link', async (t) => {
   else await assert.rejects(reading, { code: 'ERR_UNSUPPORTED', message: /conf.*chmod/ })
 })
 
-test('nor does it uncover a match under an allow, or what a link or a hook in it leads to', async (t) => {
-  const tree = {
-    'shown/.env': 'secret',
-    'a/b/.env': { link: '../../target' },
-    target: 'secret',
-    script: '',
-    plain: 'open',
+test('nor does it uncover a match under an allow, or what a link, a hook or an include in it leads to', async (t) => {
+  const secrets = { 'shown/.env': 'secret', 'linking/.env': { link: '../target' }, target: 'secret' }
+  const { path, read } = workspace(t, { ...secrets, script: '', included: '', plain: 'open', 'fixture/file': '' })
+  execSync('git init -q hooked && ln -s ../../../script hooked/.git/hooks/pre-commit')
+  execSync('git init -q including && git -C including config include.path ../../included')
+  const policy = writable({ allowRead: ['shown'], denyRead: ['**/.env'] })
+  const attempts = 'chmod 755 shown; cat shown/.env target plain; echo planted | tee script included > /dev/null'
+  async function expectWhileClosed(box, folder, mode, isRefused) {
+    fs.chmodSync(path(folder), mode)
+    const opening = box ?? sandbox(t, policy)
+    const running = (async () => (await opening).exec(attempts))().finally(() => fs.chmodSync(path(folder), 0o755))
+    if (isRefused && !isRoot) await assert.rejects(running, { message: new RegExp(`${folder}" cannot be .*chmod`) })
+    else assert.deepEqual([(await running).stdout, read('script'), read('included')], ['open', '', ''])
   }
-  const { path } = workspace(t, tree)
-  execSync('git init -q repo && ln -s ../../../script repo/.git/hooks/pre-commit')
-  const box = await sandbox(t, writable({ allowRead: ['shown'], denyRead: ['**/.env'] }))
-  const closed = ['shown', 'a/b', 'a', 'repo']
-  for (const mode of [0o300, 0]) {
-    for (const folder of closed) fs.chmodSync(path(folder), mode)
-    const attempts = 'chmod 755 shown a a/b; cat shown/.env target plain; echo planted > script'
-    const { stdout } = await box.exec(attempts).finally(() => {
-      assert.equal(fs.statSync(path('repo')).mode & 0o777, mode)
-      for (const folder of closed.toReversed()) fs.chmodSync(path(folder), 0o755)
-    })
-    assert.deepEqual([stdout, fs.readFileSync(path('script'), 'utf8')], ['open', ''])
+  const box = await sandbox(t, policy)
+  await expectWhileClosed(box, 'fixture', 0, false)
+  for (const folder of ['shown', 'linking', 'hooked', 'including']) {
+    await expectWhileClosed(box, folder, 0, true)
+    await expectWhileClosed(undefined, folder, 0o300, true)
   }
 })
 

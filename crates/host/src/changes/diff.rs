@@ -14,8 +14,8 @@ use similar::group_diff_ops;
 use similar::udiff::UnifiedHunkHeader;
 
 use super::history::History;
-use super::tree::{self, Entry};
-use crate::opened_folders::OpenedFolders;
+use super::opened_folders::OpenedFolders;
+use super::tree::Entry;
 
 /// Of all the files in one patch together, which has to fit in a JavaScript string.
 const MAX_BYTES: u64 = 256 << 20;
@@ -41,7 +41,7 @@ pub fn diff(history: &History<'_>, base: &Path) -> io::Result<String> {
         else {
             continue;
         };
-        let present = tree::status_opening(path, &mut opened)?;
+        let present = opened.status(path)?;
         let size =
             [&old.before, &present].into_iter().flatten().filter(|it| it.kind == Kind::File).map(|it| it.size).sum();
         room = room.checked_sub(size).ok_or_else(|| io::Error::other("the changed files are over 256 MiB together"))?;

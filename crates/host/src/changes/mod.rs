@@ -15,6 +15,7 @@ mod choice;
 pub mod diff;
 pub mod history;
 pub mod location;
+mod opened_folders;
 mod recording;
 pub mod restore;
 pub mod segment;

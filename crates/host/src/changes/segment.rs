@@ -11,9 +11,9 @@ use cordon_platform::backend;
 use cordon_protocol::journal::{Inode, Intent, Kind, Record, Status, Tracking};
 use rustix::fs::OFlags;
 
+use super::opened_folders::OpenedFolders;
 use super::tree::{self, Entry};
 use super::versions::{CLOCK_TICK, Versions};
-use crate::opened_folders::OpenedFolders;
 
 /// What a file takes on a disk at the least, so that a flood of small ones is bounded too.
 const BLOCK_BYTES: u64 = 4096;
@@ -162,10 +162,10 @@ impl Segment {
         }
         let mut opened = OpenedFolders::default();
         for (path, &is_saved) in &self.recorded {
-            let status = tree::status_opening(path, &mut opened);
+            let status = opened.status(path);
             let may_be_file = status.as_ref().map_or(true, |it| it.as_ref().is_some_and(|it| it.kind == Kind::File));
             files.extend((is_saved && may_be_file).then(|| path.clone()));
-            // With no record, the path is later judged by its change time.
+            // A path that cannot be looked at gets no record, and is later judged by its change time.
             let Ok(status) = status else { continue };
             self.append(&Record::After { path: path.into(), status })?;
         }
@@ -182,7 +182,7 @@ impl Segment {
     }
 
     fn record_if_open(&mut self, path: &Path, opened: &mut OpenedFolders) -> io::Result<()> {
-        let Some(status) = tree::status_opening(path, opened)?.filter(|it| it.kind == Kind::File) else {
+        let Some(status) = opened.status(path)?.filter(|it| it.kind == Kind::File) else {
             return Ok(());
         };
         let file = Entry::at(path).and_then(|entry| entry.open(&status, OFlags::RDONLY));

@@ -12,8 +12,7 @@ use cordon_protocol::journal::{Kind, Status};
 use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 
-use crate::opened_folders::OpenedFolders;
-use crate::untrusted_tree::{descend, set_mode_in};
+use crate::untrusted_tree::descend;
 
 /// Without `NONBLOCK`, a FIFO that a command has just put in a file's place would hold the host for ever.
 const ALWAYS: OFlags = OFlags::NOFOLLOW.union(OFlags::NONBLOCK).union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
@@ -89,9 +88,18 @@ impl<'a> Entry<'a> {
         Ok(names)
     }
 
-    /// Never changes the target of a symbolic link.
+    /// Goes by descriptor, since `fchmodat` would follow a link.
+    #[cfg(target_os = "linux")]
     pub fn set_mode(&self, mode: u32) -> io::Result<()> {
-        set_mode_in(&self.folder, self.name, mode)
+        let handle =
+            fs::openat(&self.folder, self.name, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?;
+        Ok(fs::chmod(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&handle)), Mode::from_raw_mode(mode))?)
+    }
+
+    /// Never changes the target of a symbolic link.
+    #[cfg(not(target_os = "linux"))]
+    pub fn set_mode(&self, mode: u32) -> io::Result<()> {
+        Ok(fs::chmodat(&self.folder, self.name, Mode::from_raw_mode(mode as u16), AtFlags::SYMLINK_NOFOLLOW)?)
     }
 }
 
@@ -106,16 +114,6 @@ pub fn status_and_change_time(path: &Path) -> io::Result<Option<(Status, SystemT
 /// What is at `path`.
 pub fn status(path: &Path) -> io::Result<Option<Status>> {
     Ok(status_and_change_time(path)?.map(|(status, _)| status))
-}
-
-/// The same, after opening each closed folder above `path`. An opened folder is described with its true mode.
-pub fn status_opening(path: &Path, opened: &mut OpenedFolders) -> io::Result<Option<Status>> {
-    let mut found = status(path);
-    if is_refused(&found) {
-        folders_in_the_way(path).into_iter().try_for_each(|folder| opened.open(folder).map(drop))?;
-        found = status(path);
-    }
-    Ok(found?.map(|found| Status { mode: opened.true_mode(path).unwrap_or(found.mode), ..found }))
 }
 
 /// The folders above `path`, from the outermost one that cannot be entered downwards.

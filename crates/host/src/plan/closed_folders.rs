@@ -1,76 +1,64 @@
-//! Makes a plan complete although a command has closed a folder with `chmod`.
+//! Stops a launch where denying a folder that cannot be listed is not enough.
 //!
-//! Denying such a folder whole is not enough, since a link or an include in it can name a file elsewhere, and an allow
-//! entry can reopen part of it. So it is opened for the moment, and the plan is made again.
+//! A command can close a folder with `chmod`, and the searches then deny it whole. But a link or an include in it can
+//! name a file elsewhere, and an allow entry can reopen part of it. Opening it for the search would race with other
+//! launches and with running commands.
 
+use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
 
 use cordon_platform::links;
-use cordon_policy::Policy;
 use cordon_protocol::plan::FilePlan;
 use cordon_protocol::{Error, Result};
+use cordon_rules::files::FileRules;
+use parking_lot::Mutex;
 
-use super::context::SandboxContext;
-use super::folder::MAX_FOLDER_PATH;
-use super::planner::FilePlanner;
-use super::scan::Scanner;
-use crate::opened_folders::OpenedFolders;
+use super::folder::MAX_REMEMBERED;
 
-/// Each level of closed folders takes one.
-const MAX_ATTEMPTS: usize = 32;
-/// How far the time in a file's status can lag behind the clock.
-const CLOCK_LAG: Duration = Duration::from_millis(10);
+const OWNER_MAY_READ: u32 = 0o400;
+const OWNER_MAY_ENTER: u32 = 0o100;
 
-impl FilePlanner {
-    /// Plans one command's file rules. Fails if something that says what to protect cannot be read.
-    pub fn run(policy: &Policy, context: &SandboxContext, scanner: &Scanner) -> Result<FilePlan> {
-        let (mut opened, mut whole_denies) = (OpenedFolders::default(), Vec::new());
-        for _ in 0..MAX_ATTEMPTS {
-            let began = SystemTime::now();
-            let mut planner = Self::attempt(policy, context, scanner);
-            let unlistable = std::mem::take(&mut planner.unlistable);
-            whole_denies.append(&mut planner.whole_denies);
-            let mut plan = planner.finish()?;
-            let mut is_final = true;
-            for folder in
-                unlistable.iter().filter(|it| plan.may_be_written(it) && it.as_os_str().len() <= MAX_FOLDER_PATH)
-            {
-                // A running command may have opened it again, just after the search.
-                is_final &= !opened.open(folder).unwrap_or(false) && !is_own_and_changed_since(folder, began);
-            }
-            if is_final {
-                ensure_none_is_reopened(&plan, &unlistable)?;
-                // This also spares the launcher any mount inside a closed folder.
-                whole_denies.into_iter().for_each(|(set, rule)| set(&mut plan.rules).insert(rule));
-                return Ok(plan);
-            }
-        }
-        let cause = "folders that cannot be listed are nested too deeply, or keep being closed";
-        Err(Error::unenforceable("the search for denied paths", cause, "restore their modes with chmod -R u+rX"))
+/// The links and the git configs with includes that a sandbox's plans have followed so far.
+#[derive(Debug, Default)]
+pub struct KnownPointers(Mutex<BTreeSet<PathBuf>>);
+
+impl KnownPointers {
+    pub fn remember(&self, pointers: Vec<PathBuf>) {
+        let mut known = self.0.lock();
+        let room = MAX_REMEMBERED.saturating_sub(known.len());
+        known.extend(pointers.into_iter().take(room));
+    }
+
+    fn any_beneath(&self, folder: &Path) -> bool {
+        self.0.lock().range(folder.to_owned()..).next().is_some_and(|pointer| pointer.starts_with(folder))
     }
 }
 
-fn is_own_and_changed_since(folder: &Path, time: SystemTime) -> bool {
-    let changed = |status: std::fs::Metadata| {
-        SystemTime::UNIX_EPOCH + Duration::new(status.ctime().unsigned_abs(), status.ctime_nsec() as u32)
-    };
-    links::is_own(folder) && folder.metadata().is_ok_and(|status| changed(status) + CLOCK_LAG > time)
+/// Fails unless `plan` holds although `folder` could not be listed.
+pub fn check(plan: &FilePlan, folder: &Path, pointers: &KnownPointers) -> Result<()> {
+    // A test's fixture has neither right. With the second alone, the host's tools go on using what is in the folder.
+    let is_in_use =
+        || folder.metadata().is_ok_and(|it| it.mode() & (OWNER_MAY_READ | OWNER_MAY_ENTER) == OWNER_MAY_ENTER);
+    if plan.may_be_written(folder) && links::is_own(folder) && (is_in_use() || pointers.any_beneath(folder)) {
+        let cause = format_args!("{folder:?} cannot be listed");
+        return Err(Error::unenforceable("the search for denied paths", cause, "restore its mode with chmod u+rx"));
+    }
+    ensure_not_reopened(&plan.rules, folder)
 }
 
-/// Linux hides only the matches that were found, so an allow inside a folder that stays closed would show the others.
-fn ensure_none_is_reopened(plan: &FilePlan, unlistable: &[PathBuf]) -> Result<()> {
-    let rules = &plan.rules;
-    for folder in unlistable.iter().filter(|folder| cfg!(target_os = "linux") && rules.deny_read.has_base(folder)) {
-        let mut allows = [&rules.allow_read, &rules.allow_write].into_iter();
-        let is_reopened =
-            rules.allow_read.has_base(folder) || allows.any(|set| set.anchored_beneath(folder).next().is_some());
-        let patterns = rules.deny_read.patterns_reaching(folder);
-        if let Some(pattern) = patterns.iter().find(|it| is_reopened && !it.progress_inside(folder).is_dead()) {
+/// Linux hides only the matches that were found, so an allow inside the folder would show the others.
+fn ensure_not_reopened(rules: &FileRules, folder: &Path) -> Result<()> {
+    let has_allow_beneath =
+        [&rules.allow_read, &rules.allow_write].iter().any(|set| set.anchored_beneath(folder).next().is_some());
+    let is_reopened = rules.deny_read.has_base(folder) && (rules.allow_read.has_base(folder) || has_allow_beneath);
+    let patterns = rules.deny_read.patterns_reaching(folder);
+    match patterns.iter().find(|pattern| !pattern.progress_inside(folder).is_dead()) {
+        Some(pattern) if is_reopened && cfg!(target_os = "linux") => {
             let cause = format_args!("{folder:?} cannot be listed, and an allowed path lies in it");
-            return Err(Error::unenforceable(&pattern.source, cause, "start the pattern at that allowed path"));
+            let cure = "restore its mode with chmod u+rx, or start the pattern at the allowed path";
+            Err(Error::unenforceable(&pattern.source, cause, cure))
         }
+        _ => Ok(()),
     }
-    Ok(())
 }

@@ -226,7 +226,7 @@ fn copies(home: &Path, mut unlisted: impl FnMut(&Path, io::Error)) -> Vec<PathBu
         match folder.read_dir().and_then(Iterator::collect::<io::Result<Vec<_>>>) {
             Ok(entries) => paths.extend(entries.iter().map(|entry| entry.path()).filter(|path| is_copy(home, path))),
             // A folder that can be entered and not listed still gives up each file whose name is known.
-            Err(error) if folder.join(".").metadata().is_ok() => unlisted(&folder, error),
+            Err(error) if folder.join(".").metadata().is_ok() => unlisted(folder.components().as_path(), error),
             Err(_) => {}
         }
     }

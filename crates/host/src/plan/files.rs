@@ -67,7 +67,7 @@ impl FilePlanner {
         for (top, git_folder) in work_trees {
             scanner.tracked_files.add_stand_ins(&mut planner.plan, &top, &git_folder);
         }
-        planner.finish()
+        planner.finish(&scanner.pointers)
     }
 
     /// If a denied path is a symbolic link, its target is denied too.
@@ -239,6 +239,7 @@ impl FilePlanner {
             for (rule, matches) in search(set(&mut self.plan.rules), scanner, true) {
                 self.plan.matched.extend(matches.direct.into_iter().map(OsString::from));
                 matches.linked.iter().for_each(|resolved| self.protect_links(&rule, resolved));
+                self.unlistable.extend(matches.unlistable.iter().cloned());
                 let whole = matches.linked.into_iter().map(|resolved| resolved.real).chain(matches.unlistable);
                 set(&mut self.plan.rules).extend(whole.map(|path| PathRule::literal(path, rule.source.clone())));
             }

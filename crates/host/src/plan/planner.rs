@@ -8,12 +8,18 @@ use cordon_protocol::plan::{FilePlan, Placeholder};
 use cordon_protocol::{Error, Result};
 use cordon_rules::paths::PathRule;
 
+use super::closed_folders::{self, KnownPointers};
+
 /// Builds a [`FilePlan`].
 #[derive(Default)]
 pub struct FilePlanner {
     pub(super) plan: FilePlan,
     /// Folders that kept a rule's links from being followed, each with that rule.
     unsearchable: Vec<(PathBuf, String)>,
+    /// Folders whose entries the searches could not read.
+    pub(super) unlistable: Vec<PathBuf>,
+    /// The links that were followed, and the git configs whose includes were.
+    pub(super) pointers: Vec<PathBuf>,
     /// The first failure to read something that says what else to protect.
     failure: Option<Error>,
 }
@@ -35,6 +41,7 @@ impl FilePlanner {
     /// Write-protects the links that were followed on the way to a path.
     pub(super) fn protect_links(&mut self, rule: &PathRule, resolved: &Resolved) {
         self.unsearchable.extend(resolved.closed.clone().map(|folder| (folder, rule.source.to_string())));
+        self.pointers.extend(resolved.links.iter().cloned());
         let links = resolved.links.iter().map(|link| PathRule::literal(link, rule.source.clone()));
         self.plan.rules.deny_write.extend(links);
     }
@@ -68,11 +75,14 @@ impl FilePlanner {
     }
 
     /// Fails if the search was incomplete. A command may have closed a folder to make a rule miss what it names.
-    pub(super) fn finish(self) -> Result<FilePlan> {
+    pub(super) fn finish(self, known: &KnownPointers) -> Result<FilePlan> {
+        known.remember(self.pointers);
         if let Some((folder, rule)) = self.unsearchable.iter().find(|(folder, _)| self.plan.may_be_written(folder)) {
             let cause = format_args!("{folder:?} cannot be entered");
             return Err(Error::unenforceable(rule, cause, "restore its mode with chmod u+rx"));
         }
-        self.failure.map_or(Ok(self.plan), Err)
+        self.failure.map_or(Ok(()), Err)?;
+        self.unlistable.iter().try_for_each(|folder| closed_folders::check(&self.plan, folder, known))?;
+        Ok(self.plan)
     }
 }

@@ -15,6 +15,7 @@ use cordon_rules::glob_index::GlobIndex;
 use parking_lot::Mutex;
 use rustix::fs::FileType;
 
+use super::closed_folders::KnownPointers;
 use super::deep_search;
 use super::folder::{MAX_REMEMBERED, Reader};
 use super::ordinary::OrdinaryRepositories;
@@ -33,6 +34,7 @@ pub struct Scanner {
     surveys: Surveys,
     ordinary: OrdinaryRepositories,
     pub(super) tracked_files: TrackedFiles,
+    pub(super) pointers: KnownPointers,
     hasher: RandomState,
 }
 
@@ -72,6 +74,7 @@ impl Scanner {
             surveys: Surveys::default(),
             ordinary: OrdinaryRepositories::default(),
             tracked_files: TrackedFiles::default(),
+            pointers: KnownPointers::default(),
             hasher: RandomState::new(),
         }
     }

@@ -13,7 +13,8 @@ use rustix::fs::OFlags;
 use serde::Serialize;
 
 use self::merge::Merge;
-use super::tree::{self, Entry};
+use super::opened_folders::OpenedFolders;
+use super::tree::Entry;
 use super::versions::Versions;
 
 /// How long after a journal's last write its command may still have been writing, if it was killed.
@@ -140,7 +141,8 @@ impl<'a> History<'a> {
 
     /// Fails if the file is no longer as `status` says.
     fn has_contents(&self, path: &Path, status: &Status, contents: u64) -> io::Result<bool> {
-        let present = tree::status(path)?.filter(|it| it.is_unchanged(status)).ok_or(io::ErrorKind::NotFound)?;
+        let mut opened = OpenedFolders::default();
+        let present = opened.status(path)?.filter(|it| it.is_unchanged(status)).ok_or(io::ErrorKind::NotFound)?;
         have_same_bytes(Entry::at(path)?.open(&present, OFlags::RDONLY)?, self.versions.open(contents)?)
     }
 }
@@ -154,7 +156,7 @@ impl PathHistory {
     fn after(&self, path: &Path) -> Option<Status> {
         match &self.last {
             LastState::Known(status) => status.clone(),
-            LastState::Until(_) => tree::status(path).unwrap_or_else(|_| self.before.clone()),
+            LastState::Until(_) => OpenedFolders::default().status(path).unwrap_or_else(|_| self.before.clone()),
         }
     }
 }

@@ -40,6 +40,7 @@ impl Protector<'_> {
                 // Git starts at the folder by which it reached the file, even if the file itself is a link.
                 let included = file.parent().and_then(|folder| self.path_of(setting, folder));
                 let Some(included) = included.filter(|path| !path.is_dir()) else { continue };
+                self.planner.pointers.push(file.clone());
                 self.protect_as(name, Path::new("/"), &included, Placeholder::File, Leeway::None);
                 let Some((folder, last)) = included.parent().zip(included.file_name()) else { continue };
                 let included = links::resolve(folder).real.join(last);

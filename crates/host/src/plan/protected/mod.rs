@@ -115,7 +115,8 @@ impl Search<'_> {
                     // Its owner could open it again, and it may hold anything.
                     None => {
                         let source = "the protection of a folder that could not be searched for protected names";
-                        self.protector.planner.plan.rules.protected.insert(PathRule::literal(folder, source));
+                        self.protector.planner.plan.rules.protected.insert(PathRule::literal(&folder, source));
+                        self.protector.planner.unlistable.push(folder);
                     }
                 }
             }

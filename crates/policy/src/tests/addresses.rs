@@ -101,3 +101,10 @@ fn a_listed_localhost_port_covers_its_other_spellings_and_no_other_port() {
         [const { Listing::Unlisted }; 2]
     );
 }
+
+#[test]
+fn a_range_of_mapped_addresses_is_the_ipv4_range() {
+    let parsed = |text| crate::address::parse_range(text).unwrap().to_string();
+    assert_eq!(parsed("::ffff:203.0.113.0/120"), "203.0.113.0/24");
+    assert_eq!(parsed("::ffff:203.0.113.0/64"), "::ffff:203.0.113.0/64");
+}

@@ -3,6 +3,7 @@
 mod addresses;
 mod hosts;
 mod merging;
+mod requests;
 mod settings;
 
 use proptest::test_runner::{Config, RngSeed};

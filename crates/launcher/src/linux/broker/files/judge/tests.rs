@@ -146,6 +146,7 @@ fn of_the_hosts_dev_and_proc_only_listed_devices_and_a_threads_own_name_are_writ
     for path in ["/proc/self/oom_score_adj", &format!("/proc/{other}/comm"), "outside/file"] {
         assert_eq!(write(&fixture, path), NoWrite, "{path}");
     }
+    assert_eq!(write(&fixture, "work/file"), Allowed);
     fixture.policy.rules.deny_write.insert(PathRule::literal("/dev/null", ""));
     assert_eq!(write(&fixture, "/dev/null"), NoWrite);
     child.wait().unwrap();

@@ -119,7 +119,8 @@ impl ProcessTree for Meter {
         if self.disk_growth.is_some() || self.memory.as_ref().is_some_and(Memory::has_shared_folders) {
             self.written_anywhere.update(0.0, io_shares(&members, "wchar"));
         }
-        let (written, has_hidden) = (self.written_anywhere.total() as u64, members.iter().any(is_hidden));
+        let written = self.written_anywhere.total() as u64;
+        let has_hidden = (self.memory.is_some() || self.hidden_writes.is_some()) && members.iter().any(is_hidden);
         let memory = self.memory.as_mut().map_or(0, |memory| memory.measure(&members, written, has_hidden));
         self.peak_memory = self.peak_memory.max(memory);
         let estimated = self.disk_growth.as_ref().map_or(0, |growth| growth.bytes(written));

@@ -215,9 +215,13 @@ impl Strategy {
     fn ensure_init_sees_proc(&self, files: &FilePlan) -> Result<()> {
         for folder in std::iter::once("/proc").chain(self.has_own_pids.then_some("/proc/1")).map(Path::new) {
             let names_it = |rule: &PathRule| rule.base() == folder;
-            let is_named = files.matched.iter().any(|path| path == folder)
-                || [&files.rules.deny_read, &files.rules.secrets].iter().any(|set| set.literals().any(names_it));
-            if is_named && let Err(Denial::Rule(rule)) = files.rules.check_read(folder) {
+            let is_named = || {
+                files.matched.iter().any(|path| path == folder)
+                    || [&files.rules.deny_read, &files.rules.secrets].iter().any(|set| set.literals().any(names_it))
+            };
+            if let Err(Denial::Rule(rule)) = files.rules.check_read(folder)
+                && is_named()
+            {
                 let cause = format_args!("the sandbox itself reads {} from inside", folder.display());
                 return Err(Error::unenforceable(&rule, cause, "deny the files in it that you want hidden"));
             }
